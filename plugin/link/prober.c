@@ -1,0 +1,59 @@
+#include "link/prober.h"
+
+void prober_start(struct prober *prober, instant_t now)
+{
+    if (!prober->started)
+        *prober = (struct prober){.started = true, .wanted_now = true, .asked_at = now, .wanted_until = now};
+}
+
+void prober_stop(struct prober *prober)
+{
+    *prober = (struct prober){0};
+}
+
+static bool learning(const struct prober *prober)
+{
+    return prober->answered < PROBER_LEARNING_PROBES;
+}
+
+void prober_saw_large(struct prober *prober, instant_t now)
+{
+    if (!prober->started)
+        return;
+    if (now > prober->wanted_until && !learning(prober) && !prober->outstanding) {
+        prober->wanted_now = prober->awaited = true;
+        prober->asked_at = now;
+    }
+    prober->wanted_until = now + PROBER_LINGER;
+}
+
+instant_t prober_due(const struct prober *prober, const struct link_estimate *link, duration_t interval)
+{
+    if (!prober->started || prober->outstanding)
+        return NEVER;
+    if (prober->wanted_now)
+        return prober->asked_at;
+    instant_t next = prober->sent_at + interval;
+    /* Answers that are all slow have not shown the calm round trip. They are the new normal within SPELL_LIMIT. */
+    bool calm_unknown = learning(prober) || (!calm_known(&link->probes.calm_s) && link->probes.slow);
+    return calm_unknown || next <= prober->wanted_until ? next : NEVER;
+}
+
+void prober_sent(struct prober *prober, instant_t now)
+{
+    prober->outstanding = true;
+    prober->wanted_now = false;
+    prober->sent_at = now;
+}
+
+void prober_acked(struct prober *prober)
+{
+    prober->outstanding = prober->awaited = false;
+    if (learning(prober))
+        prober->answered++;
+}
+
+instant_t prober_awaited_until(const struct prober *prober, duration_t threshold)
+{
+    return prober->awaited ? prober->asked_at + threshold : 0;
+}

@@ -1,0 +1,54 @@
+/*
+ * Holds a large message only while sending it now would cost more than waiting. Both are counted in seconds of
+ * delay, summed over the subscriber's messages.
+ *
+ * Sending now costs the message's own extra time, and the extra wait of the small messages that arrive behind it.
+ * Waiting saves that only if the congestion ends in time, and the link's past spells say how likely that is.
+ */
+#include "sched/policy.h"
+
+/* The forecast changes with the spell's age, so a hold is reconsidered this often. It is also the shortest wait. */
+#define RECONSIDER SECOND
+
+/* Small messages arrive evenly during a transfer, and each waits for the rest of it. */
+static double cost_of_sending_s(const struct policy_question *question, double transfer_s)
+{
+    return transfer_s + question->small_per_s * transfer_s * transfer_s / 2;
+}
+
+/* Whether some limit on the wait, up to `patience`, is expected to save more than it costs. */
+static bool worth_waiting(const struct spells *spells, duration_t age, duration_t patience, double saving_s)
+{
+    for (duration_t limit = patience; limit > 0; limit = limit > RECONSIDER ? limit * 2 / 3 : 0) {
+        struct spell_forecast forecast = spells_forecast(spells, age, limit);
+        if (forecast.chance_of_end * saving_s > forecast.mean_wait_s)
+            return true;
+    }
+    return false;
+}
+
+static struct policy_decision decide(const struct policy_settings *settings, const struct link_estimate *link,
+                                     const struct policy_question *question, instant_t now)
+{
+    if (!link_congested(link, settings->threshold_l, now))
+        return POLICY_SEND;
+
+    duration_t age = link_congested_for(link, now);
+    duration_t patience = earlier(question->waiting_since + settings->max_hold - now, SPELL_LIMIT - age);
+    double slow_s = to_seconds(link_round_trip_now(link, question->bytes, now));
+    double calm_s = to_seconds(link_round_trip(link, question->bytes));
+    /* What is not sent during the spell has to be sent after it, ahead of the other large messages. */
+    double others_s = question->large_waiting > 1 ? (question->large_waiting - 1) * calm_s : 0;
+    double saving_s = cost_of_sending_s(question, slow_s) - cost_of_sending_s(question, calm_s) - others_s;
+
+    if (link_blind(link, now)) {
+        /* Nothing will cut this wait short, and the spell may have ended at any time since it was last seen. */
+        duration_t wait = earlier(link_stale_at(link, now) - now, patience);
+        duration_t unseen = now - link->spells.last_slow;
+        double chance = spells_forecast(&link->spells, age - unseen, unseen + wait).chance_of_end;
+        return wait > 0 && chance * saving_s > to_seconds(wait) ? POLICY_HOLD_UNTIL(now + wait) : POLICY_SEND;
+    }
+    return worth_waiting(&link->spells, age, patience, saving_s) ? POLICY_HOLD_UNTIL(now + RECONSIDER) : POLICY_SEND;
+}
+
+const struct policy policy_adaptive = {.name = "adaptive", .decide = decide};
