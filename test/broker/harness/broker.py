@@ -1,5 +1,7 @@
 """One real broker process with its own folder, ports and log."""
 
+import contextlib
+import math
 import os
 import re
 import shutil
@@ -189,12 +191,17 @@ class Broker:
     def stop(self) -> None:
         """Sends SIGTERM, and insists on a clean exit."""
         assert self.process
-        self.process.terminate()
+        process = self.process
         try:
-            status = self.process.wait(PATIENCE_S)
+            # Mosquitto forgets a signal that comes just after it has logged that it is running.
+            for _ in range(math.ceil(PATIENCE_S)):
+                process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
+                    break
         finally:
             self.kill()
-        assert status == 0, f"the broker ended with status {status}"
+        assert process.returncode == 0, f"the broker ended with status {process.returncode}"
 
     def kill(self) -> None:
         assert self.process

@@ -1,0 +1,22 @@
+"""The tests of Mosquitto's suite that are not expected to pass, and why."""
+
+# Mosquitto's own test/broker/CMakeLists.txt leaves these out.
+NOT_IN_THE_SUITE = {
+    "01-connect-uname-password-success-no-tls",
+    "03-publish-qos1-queued-bytes",
+    "03-publish-qos2-max-inflight-exceeded",
+    "06-bridge-clean-session-core",
+    "08-ssl-bridge-helper",
+    "09-extended-auth-single2",
+}
+
+# Unpatched Mosquitto fails these too (`./dev upstream --broker stock NAME`), so they run only when named.
+FAIL_ON_STOCK = {
+    "15-persist-client-expired-session": "it often loses a race with the broker, and Debian disables it",
+    "15-persist-client-v5-0": "it often loses a race with the broker, and Debian disables it",
+}
+
+# These must fail with the plugin, which also proves that it is loaded.
+CANNOT_HOLD_WITH_PLUGIN = {
+    "17-control-list-plugins": "it compares the whole list of loaded plugins",
+}
