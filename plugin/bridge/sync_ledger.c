@@ -1,0 +1,136 @@
+#include "bridge/sync_ledger.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "bridge/sync_format.h"
+
+void sync_ledger_clear(struct sync_ledger *ledger)
+{
+    free(ledger->spans);
+    *ledger = (struct sync_ledger){0};
+}
+
+/* The index of the first span that ends at `number` or later. */
+static size_t first_reaching(const struct sync_ledger *ledger, uint64_t number)
+{
+    size_t low = 0;
+    size_t high = ledger->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (ledger->spans[middle].through < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool sync_ledger_reserve(struct sync_ledger *ledger, struct sync_span span)
+{
+    size_t index = first_reaching(ledger, span.after);
+    if (span.after == span.through || (index < ledger->count && ledger->spans[index].after <= span.through))
+        return true;
+    /* A span from 0 is always let in, or a full ledger could never close its first gap. */
+    if (ledger->count >= SYNC_LEDGER_MAX_SPANS && span.after != 0)
+        return false;
+    if (ledger->count < ledger->capacity)
+        return true;
+
+    size_t capacity = 2 * ledger->capacity + 2;
+    struct sync_span *spans = realloc(ledger->spans, capacity * sizeof(*spans));
+    if (!spans)
+        return false;
+    ledger->spans = spans;
+    ledger->capacity = capacity;
+    return true;
+}
+
+uint64_t sync_ledger_add(struct sync_ledger *ledger, struct sync_span span)
+{
+    if (span.after == span.through)
+        return 0;
+
+    size_t first = first_reaching(ledger, span.after);
+    size_t end = first;
+    uint64_t known = 0;
+    for (; end < ledger->count && ledger->spans[end].after <= span.through; end++) {
+        struct sync_span touched = ledger->spans[end];
+        known += touched.through - touched.after;
+        if (touched.after < span.after)
+            span.after = touched.after;
+        if (touched.through > span.through)
+            span.through = touched.through;
+    }
+    if (end != first + 1)
+        memmove(&ledger->spans[first + 1], &ledger->spans[end], (ledger->count - end) * sizeof(span));
+    ledger->spans[first] = span;
+    ledger->count = ledger->count + 1 - (end - first);
+    return span.through - span.after - known;
+}
+
+bool sync_ledger_has(const struct sync_ledger *ledger, uint64_t number)
+{
+    size_t index = first_reaching(ledger, number);
+    return index < ledger->count && ledger->spans[index].after < number;
+}
+
+uint64_t sync_ledger_sure(const struct sync_ledger *ledger)
+{
+    return ledger->count && ledger->spans[0].after == 0 ? ledger->spans[0].through : 0;
+}
+
+uint64_t sync_ledger_highest(const struct sync_ledger *ledger)
+{
+    return ledger->count ? ledger->spans[ledger->count - 1].through : 0;
+}
+
+uint64_t sync_ledger_total(const struct sync_ledger *ledger)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < ledger->count; i++)
+        total += ledger->spans[i].through - ledger->spans[i].after;
+    return total;
+}
+
+struct sync_span sync_ledger_gap(const struct sync_ledger *ledger, uint64_t after)
+{
+    size_t next = first_reaching(ledger, after);
+    if (next < ledger->count && ledger->spans[next].after <= after)
+        after = ledger->spans[next++].through;
+    return (struct sync_span){after, next < ledger->count ? ledger->spans[next].after : SYNC_NUMBER_MAX};
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a;
+    uint64_t right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+bool sync_ledger_without(const struct sync_ledger *ledger, uint64_t *numbers, size_t count, struct sync_ledger *copy)
+{
+    *copy = (struct sync_ledger){.capacity = ledger->count + count + 1};
+    copy->spans = malloc(copy->capacity * sizeof(*copy->spans));
+    if (!copy->spans) {
+        copy->capacity = 0;
+        return false;
+    }
+    if (count)
+        qsort(numbers, count, sizeof(*numbers), compare_numbers);
+
+    size_t hole = 0;
+    for (size_t i = 0; i < ledger->count; i++) {
+        struct sync_span rest = ledger->spans[i];
+        for (; hole < count && numbers[hole] <= rest.through; hole++) {
+            if (numbers[hole] <= rest.after)
+                continue;
+            if (numbers[hole] - 1 > rest.after)
+                copy->spans[copy->count++] = (struct sync_span){rest.after, numbers[hole] - 1};
+            rest.after = numbers[hole];
+        }
+        if (rest.after < rest.through)
+            copy->spans[copy->count++] = rest;
+    }
+    return true;
+}

@@ -1,0 +1,83 @@
+/* Follows device records through the queues of their subscribers, for two purposes.
+ *
+ * Pacing: a device's unpacking waits while a subscriber of its records has its fill of them. A subscriber that leaves a
+ * record waiting for the whole of `patience` and takes next to nothing meanwhile, connected or not, is passed over:
+ * nothing waits for it, and its queue's own limits apply, until it is taking messages again.
+ *
+ * Settling: a record is unsettled while it is in the queue of a subscriber that is not passed over. A crash would lose
+ * it, so it is left out of the stored cursor. */
+#ifndef LANES_BRIDGE_SYNC_PACE_H
+#define LANES_BRIDGE_SYNC_PACE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "link/time.h"
+
+struct sync_ticket;
+struct sync_claim;
+struct sync_follower;
+
+/* A device, as a source of records. Starts zeroed. */
+struct sync_source {
+    struct sync_ticket *tickets; /* Its unsettled records */
+    size_t ticket_count;
+    struct sync_follower *fullest; /* Of the subscribers that it has filled */
+    struct sync_source *prev_waiter, *next_waiter;
+};
+
+/* A subscriber that has been given records. Starts zeroed but for its fill. */
+struct sync_follower {
+    size_t fill_records;
+    size_t fill_bytes;
+
+    struct sync_claim *claims; /* Its unsettled records, by queue entry */
+    size_t records;
+    size_t bytes;
+    bool full;        /* From its fill down to half of it */
+    bool overfull;    /* From one and a half times its fill down to its fill */
+    bool passed_over; /* The caller resets it if the subscriber's queue is empty */
+    instant_t period_start;
+    size_t period_work;
+    struct sync_source *waiters;
+};
+
+struct sync_pace {
+    duration_t patience;
+    /* Some record of this source has settled. */
+    void (*settled)(struct sync_source *source);
+
+    size_t overfull_followers;
+    bool relieved; /* A source that had to wait may go on. The caller resets it. */
+
+    /* The record that is being published */
+    struct sync_source *source;
+    uint64_t number;
+    bool paced;
+    struct sync_ticket *ticket;
+};
+
+/* Brackets the publishing of a record, during which sync_pace_queued() is called for each subscriber. */
+void sync_pace_begin(struct sync_pace *pace, struct sync_source *source, uint64_t number, bool paced);
+void sync_pace_end(struct sync_pace *pace);
+/* If memory is short, the record is not followed. */
+void sync_pace_queued(struct sync_pace *pace, struct sync_follower *follower, const void *entry, size_t bytes,
+                      instant_t now);
+/* Any message, a record or not, has left the follower's queue. */
+void sync_pace_removed(struct sync_pace *pace, struct sync_follower *follower, const void *entry, size_t bytes,
+                       bool delivered, instant_t now);
+
+bool sync_pace_allows(const struct sync_pace *pace, const struct sync_source *source);
+
+/* When the follower will have been too slow, unless it gets on. */
+instant_t sync_pace_deadline(const struct sync_pace *pace, const struct sync_follower *follower);
+/* Stops waiting for the follower, and settles its records. Also comes before freeing one. */
+void sync_pace_pass_over(struct sync_pace *pace, struct sync_follower *follower, instant_t now);
+
+/* Writes the `ticket_count` numbers of the source's unsettled records. */
+void sync_pace_unsettled(const struct sync_source *source, uint64_t *numbers);
+/* The source is going away, or its numbers are about to mean other records. */
+void sync_pace_forget(struct sync_source *source);
+
+#endif
