@@ -1,0 +1,171 @@
+#include "broker/admission.h"
+
+#include <string.h>
+
+#include "broker/discards.h"
+
+/* A PUBLISH is at least its payload, its topic and this. */
+#define LEAST_HEADER_BYTES 4
+/* Small messages are counted over spans as long as a typical spell of congestion. */
+#define SMALL_RATE_SPAN (15 * SECOND)
+
+static const struct message_class *class_of(struct lanes *lanes, const struct mosquitto_base_msg *msg)
+{
+    if (lanes->classified != msg || lanes->classified_id != msg->store_id) {
+        lanes->classified = msg;
+        lanes->classified_id = msg->store_id;
+        lanes->class = classify(&lanes->options.rules, topic_matches, msg->topic, msg->source_id, msg->payloadlen);
+        lanes_read_clock(lanes);
+    }
+    return &lanes->class;
+}
+
+static void count_small(struct subscriber *subscriber, instant_t now)
+{
+    if (now - subscriber->small_since > SMALL_RATE_SPAN) {
+        subscriber->earlier_small_per_s = (float)(subscriber->small_count / to_seconds(now - subscriber->small_since));
+        subscriber->small_since = now;
+        subscriber->small_count = 0;
+    }
+    subscriber->small_count++;
+}
+
+double admission_small_per_s(const struct subscriber *subscriber)
+{
+    duration_t span = later(subscriber->lanes->now - subscriber->small_since, SECOND);
+    double current = subscriber->small_count / to_seconds(span);
+    return span > SMALL_RATE_SPAN || current > subscriber->earlier_small_per_s ? current
+                                                                               : subscriber->earlier_small_per_s;
+}
+
+static enum account account_for(const struct subscriber *subscriber, const struct mosquitto_entry_info *info,
+                                bool replaces)
+{
+    if (info->sent)
+        return ACCOUNT_WINDOW;
+    if (info->on_subscribe)
+        return ACCOUNT_RETAINED;
+    struct allowance_limits limits = subscriber_limits(subscriber);
+    enum account account = allowance_place(&subscriber->allowance, &limits, info->qos > 0);
+    /* What was stored was accepted once, and a replacement takes no more room. */
+    if (account == ACCOUNT_REFUSED && (info->restored || replaces))
+        return info->qos > 0 ? ACCOUNT_QUEUE : ACCOUNT_QUEUE_QOS0;
+    return account;
+}
+
+static void charge(struct subscriber *subscriber, struct entry *entry, enum account account, uint32_t bytes)
+{
+    entry->account = (uint8_t)account;
+    entry->charged_bytes = bytes;
+    allowance_charge(&subscriber->allowance, account, bytes);
+}
+
+static void refund(struct subscriber *subscriber, const struct entry *entry)
+{
+    allowance_refund(&subscriber->allowance, entry->account, entry->charged_bytes);
+}
+
+bool admission_offer(struct subscriber *subscriber, struct entry *entry, const struct mosquitto_entry_info *info)
+{
+    struct lanes *lanes = subscriber->lanes;
+    const struct message_class *class = class_of(lanes, info->msg);
+    subscriber->counters.offered++;
+    lanes->counters.offered++;
+
+    struct queue_entry *replaced = info->sent ? NULL : queue_superseded(&subscriber->queue, class);
+    enum account account = account_for(subscriber, info, replaced != NULL);
+    if (account == ACCOUNT_REFUSED) {
+        subscriber_count_discard(subscriber, DISCARD_QUEUE_FULL);
+        return false;
+    }
+    struct queue_arrival arrival = {
+        .class = class,
+        .now = lanes->now,
+        .needs_slot = info->qos > 0,
+        .is_will = info->is_will,
+        .may_linger = info->qos > 0 && account != ACCOUNT_WINDOW,
+    };
+    if (!info->sent && !queue_push(&subscriber->queue, &entry->queued, &arrival, replaced)) {
+        subscriber_count_discard(subscriber, DISCARD_NO_MEMORY);
+        return false;
+    }
+    uint32_t header_bytes = account == ACCOUNT_SOCKET ? LEAST_HEADER_BYTES + (uint32_t)strlen(class->topic) : 0;
+    charge(subscriber, entry, account, class->bytes + header_bytes);
+    /* Mosquitto itself drops a message only when it cannot build the packet. */
+    entry->dropped_as = DISCARD_NO_MEMORY;
+    if (info->sent)
+        return true;
+
+    lanes->waiting[class->lane].messages++;
+    lanes->waiting[class->lane].bytes += class->bytes;
+    if (class->lane == LANE_LARGE)
+        measure_saw_large(subscriber);
+    else
+        count_small(subscriber, lanes->now);
+    if (replaced)
+        subscriber_discard(subscriber, container_of(replaced, struct entry, queued), DISCARD_SUPERSEDED);
+    return true;
+}
+
+static void stop_waiting(struct lanes *lanes, const struct queue_entry *queued)
+{
+    lanes->waiting[queued->lane].messages--;
+    lanes->waiting[queued->lane].bytes -= queued->bytes;
+}
+
+static void count_sent(struct counters *counters, const struct queue_entry *queued)
+{
+    counters->sent[queued->lane].messages++;
+    counters->sent[queued->lane].bytes += queued->bytes;
+}
+
+void admission_start_sending(struct subscriber *subscriber, struct entry *entry)
+{
+    struct lanes *lanes = subscriber->lanes;
+    struct queue_entry *queued = &entry->queued;
+    queue_take(&subscriber->queue, queued);
+    stop_waiting(lanes, queued);
+    count_sent(&subscriber->counters, queued);
+    count_sent(&lanes->counters, queued);
+    wait_histogram_add(&lanes->waits[queued->lane], lanes->now - queued->queued_at);
+    if (queued->needs_slot && entry->account != ACCOUNT_WINDOW) {
+        refund(subscriber, entry);
+        charge(subscriber, entry, ACCOUNT_WINDOW, queued->bytes);
+    }
+}
+
+void admission_removed(struct subscriber *subscriber, struct entry *entry, enum mosquitto_entry_end end)
+{
+    if (entry->queued.waiting) {
+        queue_remove(&subscriber->queue, &entry->queued);
+        stop_waiting(subscriber->lanes, &entry->queued);
+        /* Others may have waited for it. */
+        mosquitto_client_wake(subscriber->client);
+    }
+    refund(subscriber, entry);
+    measure_forget(subscriber, entry);
+
+    switch (end) {
+    case MOSQ_ENTRY_DELIVERED:
+        subscriber->counters.delivered++;
+        subscriber->lanes->counters.delivered++;
+        break;
+    case MOSQ_ENTRY_DROPPED:
+        subscriber_count_discard(subscriber, entry->dropped_as);
+        break;
+    case MOSQ_ENTRY_EXPIRED:
+        subscriber_count_discard(subscriber, DISCARD_EXPIRED);
+        break;
+    case MOSQ_ENTRY_DENIED:
+        subscriber_count_discard(subscriber, DISCARD_DENIED);
+        break;
+    case MOSQ_ENTRY_OVERSIZE:
+        subscriber_count_discard(subscriber, DISCARD_OVERSIZE);
+        break;
+    case MOSQ_ENTRY_SESSION_ENDED:
+        subscriber_count_discard(subscriber, DISCARD_SESSION_ENDED);
+        break;
+    case MOSQ_ENTRY_SHUTDOWN:
+        break;
+    }
+}

@@ -1,0 +1,32 @@
+/*
+ * Mosquitto's interface. What the patches add is weak, so that an unpatched broker can open the plugin far enough
+ * to be told what is missing.
+ */
+#ifndef LANES_BROKER_MOSQUITTO_API_H
+#define LANES_BROKER_MOSQUITTO_API_H
+
+#include <mosquitto.h>
+#include <mosquitto/broker_delivery.h>
+
+#pragma weak mosquitto_client_await_drain
+#pragma weak mosquitto_client_limits
+#pragma weak mosquitto_client_send
+#pragma weak mosquitto_client_session
+#pragma weak mosquitto_client_socket
+#pragma weak mosquitto_client_subscription_qos
+#pragma weak mosquitto_client_wake
+#pragma weak mosquitto_entry_drop
+#pragma weak mosquitto_entry_message
+#pragma weak mosquitto_scheduler_register
+#pragma weak mosquitto_sys_interval
+
+/* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
+#define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)
+
+static inline bool topic_matches(const char *filter, const char *topic)
+{
+    bool matches = false;
+    return mosquitto_topic_matches_sub(filter, topic, &matches) == MOSQ_ERR_SUCCESS && matches;
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* What the kernel can be told and asked about a client's socket. */
+#ifndef LANES_BROKER_SOCKET_H
+#define LANES_BROKER_SOCKET_H
+
+#include <stdbool.h>
+
+#include "link/time.h"
+
+struct socket_state {
+    uint64_t acked_bytes;       /* since the connection began */
+    uint32_t outstanding_bytes; /* written and not yet acknowledged, the unsent ones included */
+    uint32_t unsent_bytes;
+    uint32_t retransmits; /* since the connection began */
+    duration_t round_trip;
+    duration_t least_round_trip;
+    bool stuck; /* the peer's window is shut, or TCP is backing off after a timeout */
+};
+
+/* Keeps little unsent data in the kernel, where nothing can be reordered. Does nothing to a socket that is not TCP. */
+void socket_prepare(int fd);
+
+/* False if it is not TCP. */
+bool socket_read_state(int fd, struct socket_state *state);
+
+/* The most that the kernel buffers for a socket that is left alone. */
+uint64_t socket_default_buffer_bytes(void);
+
+#endif

@@ -1,0 +1,171 @@
+#include "broker/subscriber.h"
+
+#include <stdlib.h>
+#include <strings.h>
+#include <utlist.h>
+
+#include "broker/discards.h"
+#include "broker/socket.h"
+
+static void decision_due(struct timer *timer)
+{
+    subscriber_reconsider(container_of(timer, struct subscriber, decision_timer));
+}
+
+struct subscriber *subscriber_new(struct lanes *lanes, struct mosquitto *client)
+{
+    struct subscriber *subscriber = mosquitto_calloc(1, sizeof *subscriber);
+    if (!subscriber)
+        return NULL;
+    subscriber->lanes = lanes;
+    subscriber->client = client;
+    subscriber->decision_timer.fire = decision_due;
+    link_init(&subscriber->link);
+    discards_start(subscriber);
+    DL_APPEND(lanes->subscribers, subscriber);
+    lanes->subscriber_count++;
+    return subscriber;
+}
+
+void subscriber_free(struct subscriber *subscriber)
+{
+    struct lanes *lanes = subscriber->lanes;
+    discards_stop(subscriber);
+    DL_DELETE(lanes->subscribers, subscriber);
+    lanes->subscriber_count--;
+    mosquitto_free(subscriber);
+}
+
+static duration_t requested_threshold(const struct subscriber *subscriber, const mosquitto_property *properties)
+{
+    struct options parsed = {0};
+    char *name, *value, error[OPTION_ERROR_SIZE];
+    for (bool skip = false;
+         (properties = mosquitto_property_read_string_pair(properties, MQTT_PROP_USER_PROPERTY, &name, &value, skip));
+         skip = true) {
+        if (name && strcasecmp(name, "threshold_l") == 0 && !options_set(&parsed, name, value ? value : "", error))
+            lanes_log(MOSQ_LOG_WARNING, "Ignoring a CONNECT property of client %s. %s", subscriber_id(subscriber),
+                      error);
+        mosquitto_free(name);
+        mosquitto_free(value);
+    }
+    return parsed.policy.threshold_l;
+}
+
+void subscriber_connected(struct subscriber *subscriber, const mosquitto_property *properties)
+{
+    lanes_read_clock(subscriber->lanes);
+    subscriber->own_threshold_l = requested_threshold(subscriber, properties);
+    subscriber->online = true;
+    subscriber->lanes->online_count++;
+    subscriber->large_in_socket = false;
+    subscriber->wait_reason = WAIT_NONE;
+    socket_prepare(mosquitto_client_socket(subscriber->client));
+    measure_start(subscriber);
+}
+
+void subscriber_disconnected(struct subscriber *subscriber)
+{
+    struct lanes *lanes = subscriber->lanes;
+    measure_stop(subscriber);
+    timer_cancel(&lanes->timers, &subscriber->decision_timer);
+    lanes->congested_count -= subscriber->congested;
+    subscriber->congested = false;
+    subscriber->online = false;
+    lanes->online_count--;
+}
+
+const char *subscriber_id(const struct subscriber *subscriber)
+{
+    const char *id = mosquitto_client_id(subscriber->client);
+    return id ? id : "";
+}
+
+struct policy_settings subscriber_settings(const struct subscriber *subscriber)
+{
+    const struct overrides *own = &subscriber->overrides;
+    struct policy_settings settings = subscriber->lanes->options.policy;
+    if (subscriber->own_threshold_l)
+        settings.threshold_l = subscriber->own_threshold_l;
+    if (own->policy)
+        settings.policy = own->values.policy;
+    if (own->threshold_l)
+        settings.threshold_l = own->values.threshold_l;
+    if (own->probe_interval)
+        settings.probe_interval = own->values.probe_interval;
+    if (own->max_hold)
+        settings.max_hold = own->values.max_hold;
+    if (own->congestion_duration)
+        settings.congestion_duration = own->values.congestion_duration;
+    return settings;
+}
+
+struct allowance_limits subscriber_limits(const struct subscriber *subscriber)
+{
+    struct mosquitto_queue_limits limits;
+    mosquitto_client_limits(subscriber->client, &limits);
+    return (struct allowance_limits){
+        .queued_messages = (uint64_t)limits.max_queued_messages,
+        .queued_bytes = limits.max_queued_bytes,
+        /* With no limit set, the packet ids are one. */
+        .window_messages = limits.max_inflight_messages ? (uint64_t)limits.max_inflight_messages : UINT16_MAX,
+        .window_bytes = limits.max_inflight_bytes,
+        .socket_bytes = subscriber->lanes->stock_socket_bytes,
+        .online = subscriber->online,
+    };
+}
+
+enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber)
+{
+    if (!subscriber->queue.large)
+        return WAIT_NONE;
+    if (!subscriber->online)
+        return WAIT_OFFLINE;
+    /* Mosquitto does not ask for a decision while the socket is full. */
+    return subscriber->wait_reason == WAIT_NONE ? WAIT_SOCKET : subscriber->wait_reason;
+}
+
+const char *wait_reason_name(enum wait_reason reason)
+{
+    static const char *const names[WAIT_REASON_COUNT] = {
+        [WAIT_NONE] = "none", [WAIT_OFFLINE] = "offline", [WAIT_CONGESTION] = "congestion", [WAIT_PROBE] = "probe",
+        [WAIT_SITE] = "site", [WAIT_WINDOW] = "window",   [WAIT_SOCKET] = "socket",         [WAIT_ORDER] = "order",
+    };
+    return names[reason];
+}
+
+static void note_congestion(struct subscriber *subscriber)
+{
+    struct lanes *lanes = subscriber->lanes;
+    duration_t configured = subscriber_settings(subscriber).threshold_l;
+    link_set_threshold(&subscriber->link, configured);
+    if (link_congested(&subscriber->link, configured, lanes->now) == subscriber->congested)
+        return;
+
+    subscriber->congested = !subscriber->congested;
+    if (subscriber->congested) {
+        lanes->congested_count++;
+        subscriber->congested_at = lanes->now;
+        lanes_log(MOSQ_LOG_NOTICE, "Client %s is congested (round trip %.3f s, threshold %.3f s).",
+                  subscriber_id(subscriber), to_seconds(link_latest(&subscriber->link, lanes->now)),
+                  to_seconds(link_threshold(&subscriber->link, configured)));
+    } else {
+        lanes->congested_count--;
+        lanes_log(MOSQ_LOG_NOTICE, "Client %s is no longer congested (after %.1f s).", subscriber_id(subscriber),
+                  to_seconds(lanes->now - subscriber->congested_at));
+    }
+}
+
+void subscriber_reconsider(struct subscriber *subscriber)
+{
+    if (!subscriber->online)
+        return;
+    note_congestion(subscriber);
+    mosquitto_client_wake(subscriber->client);
+}
+
+void subscriber_release(struct subscriber *subscriber)
+{
+    subscriber->released_through = subscriber->queue.last_sequence;
+    subscriber_reconsider(subscriber);
+}

@@ -1,0 +1,84 @@
+/* One session, online or not: its queue, its link, and the account of its messages. */
+#ifndef LANES_BROKER_SUBSCRIBER_H
+#define LANES_BROKER_SUBSCRIBER_H
+
+#include "broker/lanes.h"
+#include "broker/measure.h"
+#include "sched/allowance.h"
+
+/* Why the head of the large lane is not being sent. */
+enum wait_reason {
+    WAIT_NONE,
+    WAIT_OFFLINE,
+    WAIT_CONGESTION, /* the policy holds it */
+    WAIT_PROBE,      /* for the first answer after probing had stopped */
+    WAIT_SITE,       /* its neighbours have the link */
+    WAIT_WINDOW,     /* for an in-flight slot */
+    WAIT_SOCKET,     /* the previous one has not left yet */
+    WAIT_ORDER,      /* small messages go first */
+    WAIT_REASON_COUNT,
+};
+
+/* Kept by Mosquitto with each of the session's messages. */
+struct entry {
+    struct queue_entry queued;
+    uint32_t charged_bytes;
+    uint8_t account;    /* enum account */
+    uint8_t dropped_as; /* enum discard_reason, for mosquitto_entry_drop() */
+};
+
+/* Settings for one subscriber alone. A field applies if its flag is set. */
+struct overrides {
+    struct policy_settings values;
+    bool policy, threshold_l, probe_interval, max_hold, congestion_duration;
+};
+
+struct subscriber {
+    struct lanes *lanes;
+    struct mosquitto *client;
+    struct subscriber *prev, *next;
+    bool online;
+    bool congested;
+    bool large_in_socket;
+    enum wait_reason wait_reason;
+
+    struct queue queue;
+    struct allowance allowance;
+    struct counters counters;
+
+    int64_t released_through;    /* messages up to this sequence number are not held */
+    duration_t own_threshold_l;  /* from its CONNECT, or 0 */
+    struct overrides overrides;  /* from the operator, who has the last word */
+    struct timer decision_timer; /* when to ask again about a held message */
+
+    /* Recent small messages, counted in two spans. */
+    instant_t small_since;
+    uint32_t small_count;
+    float earlier_small_per_s;
+
+    instant_t congested_at;
+    struct link_estimate link;
+    struct measure measure;
+
+    struct timer discard_timer;
+    uint64_t logged_discards[DISCARD_REASON_COUNT];
+};
+
+struct subscriber *subscriber_new(struct lanes *lanes, struct mosquitto *client);
+void subscriber_free(struct subscriber *subscriber);
+void subscriber_connected(struct subscriber *subscriber, const mosquitto_property *properties);
+void subscriber_disconnected(struct subscriber *subscriber);
+
+const char *subscriber_id(const struct subscriber *subscriber);
+struct policy_settings subscriber_settings(const struct subscriber *subscriber);
+struct allowance_limits subscriber_limits(const struct subscriber *subscriber);
+enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber);
+const char *wait_reason_name(enum wait_reason reason);
+
+/* Call after a sample or a setting has changed: logs a change in congestion, and decides again. */
+void subscriber_reconsider(struct subscriber *subscriber);
+
+/* Ends the holding of what waits now. */
+void subscriber_release(struct subscriber *subscriber);
+
+#endif

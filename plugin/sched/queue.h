@@ -1,0 +1,99 @@
+/*
+ * One subscriber's waiting messages, and the order in which they may leave.
+ *
+ * The large lane is first in, first out. Small messages leave oldest first, except that one waits for any earlier
+ * message that it is tied to: on its topic, in its publisher's keep_order group, or for a Will from its publisher.
+ *
+ *     arrived:   L1(cam)  s2(alarm)  s3(cam)  L4(map)  s5(alarm)
+ *     plain:     s2 s5                 nothing that they are tied to has to wait
+ *     large:     L1 L4
+ *     chains:    cam: L1 s3            when L1 leaves, s3 moves to `ready`, ahead of L4
+ *                map: L4
+ *
+ * Only a message that may be overtaken starts a chain, so small messages to a healthy subscriber cost one list
+ * operation each. Every operation takes constant or logarithmic time.
+ */
+#ifndef LANES_SCHED_QUEUE_H
+#define LANES_SCHED_QUEUE_H
+
+#include "link/time.h"
+#include "sched/classify.h"
+#include "sched/heap.h"
+
+enum tie {
+    TIE_TOPIC,
+    TIE_GROUP,     /* one publisher's keep_order messages */
+    TIE_PUBLISHER, /* binds a Will only */
+    TIE_COUNT,
+};
+
+struct queue_entry {
+    struct queue_entry *prev, *next; /* in `plain` or `large` */
+    struct ties *ties;               /* NULL in `plain` */
+    int64_t sequence;
+    instant_t queued_at;
+    uint32_t bytes;
+    uint8_t lane;    /* enum lane */
+    bool needs_slot; /* QoS 1 or 2 */
+    bool is_will;
+    bool waiting;
+};
+
+struct lane_load {
+    uint64_t messages;
+    uint64_t bytes;
+};
+
+/* All zero is an empty queue. */
+struct queue {
+    struct queue_entry *plain;
+    struct queue_entry *large;
+    struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
+    struct chain *chains[TIE_COUNT];
+    struct lane_load load[LANE_COUNT];
+    int64_t last_sequence;
+    int64_t sequence_at_last_large;
+    uint64_t small_bytes_since_large;
+};
+
+struct queue_arrival {
+    const struct message_class *class;
+    instant_t now;
+    bool needs_slot;
+    bool is_will;
+    bool may_linger; /* it has no in-flight slot yet, and QoS 0 on other topics need not wait for one */
+};
+
+/* The waiting message that this one would replace under latest_only, or NULL. */
+struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class);
+
+/*
+ * `replaces` is NULL, or from queue_superseded(): the caller removes it next. Its place and its waiting time pass
+ * on where order allows, or a topic that is updated often would never be sent. On failure nothing has changed.
+ */
+bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
+                struct queue_entry *replaces);
+
+/* The oldest small message that can leave now, or NULL. */
+struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);
+
+/* The head of the large lane, or NULL if it must follow a small message or there is none. */
+struct queue_entry *queue_next_large(const struct queue *queue);
+
+/*
+ * Whether `large` goes ahead of `small`, so that neither lane starves: once small messages have had as many bytes
+ * since the last large one, or when it is overdue and those that waited behind the last large one have gone.
+ */
+bool queue_large_has_turn(const struct queue *queue, const struct queue_entry *large, const struct queue_entry *small,
+                          bool overdue);
+
+/* Takes out a message that is being sent. */
+void queue_take(struct queue *queue, struct queue_entry *entry);
+
+/* Takes out any waiting message. */
+void queue_remove(struct queue *queue, struct queue_entry *entry);
+
+/* When the longest-waiting message of a lane's front arrived; NEVER if none can be told. */
+instant_t queue_oldest(const struct queue *queue, enum lane lane);
+
+#endif

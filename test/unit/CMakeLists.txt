@@ -1,0 +1,8 @@
+# Each test_NAME.c is one cmocka program.
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE lanes_core PkgConfig::cmocka)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
