@@ -3,7 +3,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS link/*.c sched/*.c store/*.c bridge/*.c
 add_library(lanes_core STATIC ${core_sources})
 target_include_directories(lanes_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lanes_core PUBLIC -fno-semantic-interposition)
-target_link_libraries(lanes_core PUBLIC lanes_flags m)
+target_link_libraries(lanes_core PUBLIC lanes_flags m SQLite::SQLite3 Threads::Threads PkgConfig::cjson)
 
 file(GLOB broker_sources CONFIGURE_DEPENDS broker/*.c)
 add_library(mosquitto_lanes MODULE ${broker_sources})
