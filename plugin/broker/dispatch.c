@@ -34,6 +34,7 @@ static enum wait_reason hold_reason(struct subscriber *subscriber, const struct 
         *until = earlier(*until, awaited);
         return WAIT_PROBE;
     }
+    measure_check_probe(subscriber);
     struct policy_question question = {
         .bytes = large->bytes,
         .waiting_since = large->queued_at,

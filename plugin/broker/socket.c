@@ -38,10 +38,20 @@ bool socket_read_state(int fd, struct socket_state *state)
         .retransmits = info.tcpi_total_retrans,
         .round_trip = info.tcpi_rtt,
         .least_round_trip = info.tcpi_min_rtt == UINT32_MAX ? info.tcpi_rtt : info.tcpi_min_rtt,
+        .sacked_bytes = (uint64_t)info.tcpi_sacked * info.tcpi_snd_mss,
+        .window_bytes = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss,
+        .busy = (duration_t)(info.tcpi_busy_time - info.tcpi_rwnd_limited),
+        .since_heard = info.tcpi_last_data_recv * MILLISECOND,
         .stuck = info.tcpi_backoff > 0 ||
                  (size > offsetof(struct tcp_info, tcpi_snd_wnd) && info.tcpi_snd_wnd < info.tcpi_snd_mss),
     };
     return true;
+}
+
+bool socket_has_unread(int fd)
+{
+    int unread;
+    return ioctl(fd, SIOCINQ, &unread) == 0 && unread > 0;
 }
 
 uint64_t socket_default_buffer_bytes(void)

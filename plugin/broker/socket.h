@@ -13,7 +13,11 @@ struct socket_state {
     uint32_t retransmits; /* since the connection began */
     duration_t round_trip;
     duration_t least_round_trip;
-    bool stuck; /* the peer's window is shut, or TCP is backing off after a timeout */
+    uint64_t sacked_bytes;  /* received beyond a gap */
+    uint64_t window_bytes;  /* the congestion window */
+    duration_t busy;        /* with data out and the peer's window open, since the connection began */
+    duration_t since_heard; /* since data last came */
+    bool stuck;             /* the peer's window is shut, or TCP is backing off after a timeout */
 };
 
 /* Keeps little unsent data in the kernel, where nothing can be reordered. Does nothing to a socket that is not TCP. */
@@ -21,6 +25,9 @@ void socket_prepare(int fd);
 
 /* False if it is not TCP. */
 bool socket_read_state(int fd, struct socket_state *state);
+
+/* Whether the client has sent something that the broker has not read yet. */
+bool socket_has_unread(int fd);
 
 /* The most that the kernel buffers for a socket that is left alone. */
 uint64_t socket_default_buffer_bytes(void);

@@ -139,6 +139,7 @@ static void note_congestion(struct subscriber *subscriber)
     struct lanes *lanes = subscriber->lanes;
     duration_t configured = subscriber_settings(subscriber).threshold_l;
     link_set_threshold(&subscriber->link, configured);
+    measure_check_probe(subscriber);
     if (link_congested(&subscriber->link, configured, lanes->now) == subscriber->congested)
         return;
 

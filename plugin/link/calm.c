@@ -21,9 +21,8 @@ void calm_add(struct calm *calm, double sample, double weight)
     }
     if (calm->samples < UINT8_MAX)
         calm->samples++;
-    /* A plain average at first, so that the first sample's guessed deviation fades quickly. */
-    double gain = weight * fmax(GAIN, 1.0 / calm->samples);
+    /* Early samples count for more, so that the first one's guessed deviation fades quickly. */
     double error = sample - calm->mean;
-    calm->deviation += (float)(gain * (fabs(error) - calm->deviation));
-    calm->mean += (float)(gain * error);
+    calm->deviation += (float)(weight * fmax(GAIN, 2.0 / (calm->samples + 1)) * (fabs(error) - calm->deviation));
+    calm->mean += (float)(weight * fmax(GAIN, 1.0 / calm->samples) * error);
 }

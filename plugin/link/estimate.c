@@ -8,18 +8,26 @@
 #define FIRST_WINDOW_BYTES 14480.0
 /* A transfer of this size is mostly out of slow start, and counts as a full sample. */
 #define TELLING_TRANSFER_BYTES 262144.0
-/* threshold_l is at least this far above the calm mean: scheduling noise on either host is not congestion. */
-#define MARGIN_S 0.020
+#define MARGIN_S to_seconds(LINK_MARGIN)
 /* What stands for a round trip before any is known (RFC 6298, section 5.7). */
 #define UNKNOWN_ROUND_TRIP_S 3.0
 /* Longer than TCP takes to repair one loss (its timer is at least 200 ms), so each window has an undelayed ack. */
 #define ACK_WINDOW (500 * MILLISECOND)
 /* How long the latest ack speaks for the link, beyond its own round trip. */
 #define ACK_LIFETIME (3 * SECOND)
+/* One slow window may be a pause in the subscriber's program. */
+#define SLOW_WINDOWS_TO_BELIEVE 2
+/* A lone probe within this many times the threshold is jitter, which the threshold should learn to cover. */
+#define HICCUP_FACTOR 2
 /* Slow probes that lost a packet count from this many in a row. */
 #define LOSSY_PROBES_TO_BELIEVE 4
 /* A transfer's pace swings by about a factor of two with TCP's window, so congestion is well beyond that. */
 #define SLOW_TRANSFER_FACTOR 3.0
+/* How long a slow transfer speaks for the link, as a share of the spell so far. More spares small messages in a long
+ * spell, and delays large ones after a short one. */
+#define UNSEEN_SHARE 0.75
+/* Acks that take this many times TCP's round trip, on a calm link, come from further away than TCP's peer. */
+#define PROXY_FACTOR 4
 /* Keeps every product of a size and a pace inside duration_t. */
 #define LONGEST_S 1e9
 
@@ -93,8 +101,7 @@ static double calm_round_trip_s(const struct link_estimate *link, uint64_t bytes
 void link_init(struct link_estimate *link)
 {
     *link = (struct link_estimate){.probes = {.bytes = USUAL_PROBE_BYTES, .sent_at = NEVER},
-                                   .acks = {.window_began = NEVER},
-                                   .transfers = {.slow_until = INT64_MIN}};
+                                   .acks = {.window_began = NEVER}};
     spells_init(&link->spells);
 }
 
@@ -106,6 +113,11 @@ void link_set_threshold(struct link_estimate *link, duration_t configured)
 void link_path_rtt(struct link_estimate *link, duration_t min_rtt)
 {
     link->path_s = (float)to_seconds(later(min_rtt, 0));
+}
+
+bool link_beyond_tcp(const struct link_estimate *link)
+{
+    return link->path_s == 0 || link->acks.calm_s.mean > PROXY_FACTOR * link->path_s + MARGIN_S;
 }
 
 static instant_t acks_stale_at(const struct link_estimate *link)
@@ -120,12 +132,12 @@ static bool acks_fresh(const struct link_estimate *link, instant_t now)
 
 static bool acks_slow(const struct link_estimate *link, instant_t now)
 {
-    return link->acks.slow && acks_fresh(link, now);
+    return link->acks.slow_run >= SLOW_WINDOWS_TO_BELIEVE && acks_fresh(link, now);
 }
 
 static bool transfers_slow(const struct link_estimate *link, instant_t now)
 {
-    return now < link->transfers.slow_until;
+    return link->transfers.slow && now < link->transfers.slow_until;
 }
 
 static void accept_new_normal(struct link_estimate *link, instant_t now)
@@ -134,10 +146,11 @@ static void accept_new_normal(struct link_estimate *link, instant_t now)
         calm_restart(&link->probes.calm_s, link->probes.latest_s);
     if (acks_slow(link, now))
         calm_restart(&link->acks.calm_s, link->acks.standing_s);
-    if (link->transfers.slow_until != INT64_MIN)
+    if (link->transfers.slow)
         calm_restart(&link->transfers.calm_s_per_byte, link->transfers.latest_s_per_byte);
-    link->probes.slow = link->acks.slow = false;
-    link->transfers.slow_until = INT64_MIN;
+    link->probes.slow = false;
+    link->probes.slow_run = link->acks.slow_run = 0;
+    link->transfers.slow = false;
     link->slow_is_normal = true;
 }
 
@@ -150,26 +163,34 @@ static void saw_slow(struct link_estimate *link, instant_t from, instant_t now)
 /* A loss or a hiccup is part of what a calm link does, but one wild sample must not set the threshold. */
 static void add_outlier(struct calm *calm, double sample_s)
 {
-    calm_add(calm, fmin(sample_s, 2 * limit_s(calm)), 1);
+    calm_add(calm, fmin(sample_s, HICCUP_FACTOR * limit_s(calm)), 1);
+}
+
+static bool ack_is_slow(const struct link_estimate *link, double round_trip_s)
+{
+    const struct calm *calm = &link->acks.calm_s;
+
+    return calm_known(calm) && round_trip_s > slow_above_s(link, calm, link->threshold_s);
 }
 
 static void close_ack_window(struct link_estimate *link, instant_t now)
 {
     struct link_acks *acks = &link->acks;
-    bool was_slow = acks->slow;
 
     acks->standing_s = acks->shortest_s;
-    acks->slow = calm_known(&acks->calm_s) && acks->standing_s > slow_above_s(link, &acks->calm_s, link->threshold_s);
-    if (!acks->slow)
-        calm_add(&acks->calm_s, acks->standing_s, 1);
-    if (probing(link))
+    if (ack_is_slow(link, acks->standing_s)) {
+        if (acks->slow_run < SLOW_WINDOWS_TO_BELIEVE)
+            acks->slow_run++;
+        if (!probing(link) && acks_slow(link, now))
+            saw_slow(link, now, now);
         return;
-    if (acks->slow)
-        saw_slow(link, now, now);
-    else if (was_slow && link->transfers.slow_until == INT64_MIN)
+    }
+    if (!probing(link) && !link->transfers.slow)
         spells_saw_calm(&link->spells, now);
-    if (acks->standing_s < link->threshold_s)
+    if (!probing(link) && acks->standing_s < link->threshold_s)
         link->slow_is_normal = false;
+    calm_add(&acks->calm_s, acks->standing_s, 1);
+    acks->slow_run = 0;
 }
 
 void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, duration_t round_trip)
@@ -185,7 +206,8 @@ void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, durat
     if (empty_s < acks->shortest_s || acks->shortest_s == 0)
         acks->shortest_s = empty_s;
     acks->latest_at = now;
-    if (acks->window_began != NEVER && now - acks->window_began < ACK_WINDOW)
+    bool relieved = acks->slow_run > 0 && !ack_is_slow(link, empty_s);
+    if (acks->window_began != NEVER && now - acks->window_began < ACK_WINDOW && !relieved)
         return;
     close_ack_window(link, now);
     acks->window_began = now;
@@ -195,7 +217,7 @@ void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, durat
 void link_probe_sent(struct link_estimate *link, instant_t now)
 {
     link->probes.sent_at = now;
-    link->probes.own_queue_s = 0;
+    link->probes.excused_s = 0;
     link->probes.lost_packet = false;
 }
 
@@ -207,7 +229,12 @@ void link_probe_behind(struct link_estimate *link, uint64_t bytes)
     const struct calm *pace = &link->transfers.calm_s_per_byte;
     double queue_s = calm_known(pace) ? fmax(calm_limit(pace), SLOW_TRANSFER_FACTOR * pace->mean) * (double)bytes
                                       : limit_s(&link->probes.calm_s) * probe_round_trips(link, bytes);
-    link->probes.own_queue_s = (float)fmax(queue_s, MARGIN_S);
+    link->probes.excused_s = (float)fmax(queue_s, MARGIN_S);
+}
+
+void link_probe_excuse(struct link_estimate *link, duration_t unwatched)
+{
+    link->probes.excused_s += (float)to_seconds(unwatched);
 }
 
 void link_probe_lost_packet(struct link_estimate *link)
@@ -215,31 +242,45 @@ void link_probe_lost_packet(struct link_estimate *link)
     link->probes.lost_packet = true;
 }
 
-static void judge_probe(struct link_estimate *link, instant_t now, double round_trip_s, double previous_s)
+static bool probe_is_slow(const struct link_estimate *link, double round_trip_s)
+{
+    const struct calm *calm = &link->probes.calm_s;
+
+    return (calm_known(calm) || link->threshold_s > 0) && round_trip_s > slow_above_s(link, calm, link->threshold_s);
+}
+
+static void take_slow_probe(struct link_estimate *link, instant_t now, double round_trip_s)
 {
     struct link_probes *probes = &link->probes;
-    bool judged = calm_known(&probes->calm_s) || link->threshold_s > 0;
 
-    if (judged && round_trip_s > slow_above_s(link, &probes->calm_s, link->threshold_s)) {
-        if (probes->slow_run < UINT8_MAX)
-            probes->slow_run++;
-        if (probes->lost_packet && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
-            add_outlier(&probes->calm_s, round_trip_s);
-            return;
-        }
-        probes->slow = true;
-        saw_slow(link, now, now);
+    probes->latest_s = (float)round_trip_s;
+    if (probes->slow_run == 0)
+        probes->calm_before_run_s = probes->calm_s;
+    if (probes->slow_run < UINT8_MAX)
+        probes->slow_run++;
+    if (probes->lost_packet && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
+        add_outlier(&probes->calm_s, round_trip_s);
         return;
     }
-    if (probes->slow && probes->slow_run == 1) {
-        add_outlier(&probes->calm_s, previous_s);
+    probes->calm_s = probes->calm_before_run_s;
+    probes->slow = true;
+    saw_slow(link, now, now);
+}
+
+static void take_calm_probe(struct link_estimate *link, instant_t now, double round_trip_s)
+{
+    struct link_probes *probes = &link->probes;
+
+    if (probes->slow && probes->slow_run == 1 && probes->latest_s < HICCUP_FACTOR * limit_s(&probes->calm_s)) {
+        add_outlier(&probes->calm_s, probes->latest_s);
         spells_dismiss(&link->spells);
     }
     spells_saw_calm(&link->spells, now);
-    calm_add(&probes->calm_s, round_trip_s, 1);
-    probes->slow = false;
+    if (probes->excused_s == 0)
+        calm_add(&probes->calm_s, round_trip_s, 1);
+    probes->latest_s = (float)round_trip_s;
+    probes->slow = link->transfers.slow = false;
     probes->slow_run = 0;
-    link->transfers.slow_until = INT64_MIN;
     if (round_trip_s < link->threshold_s)
         link->slow_is_normal = false;
 }
@@ -248,18 +289,17 @@ void link_probe_acked(struct link_estimate *link, instant_t now, uint32_t bytes,
 {
     struct link_probes *probes = &link->probes;
     double round_trip_s = to_seconds(later(round_trip, 1));
-    double previous_s = probes->latest_s;
+    double at_least_s = fmax(round_trip_s - probes->excused_s, to_seconds(1));
 
     probes->bytes = bytes > 0 ? bytes : 1;
-    if (probes->own_queue_s > 0) {
-        double floor_s = fmin(round_trip_s, fmax(calm_probe_s(link), to_seconds(1)));
-        probes->latest_s = (float)fmax(round_trip_s - probes->own_queue_s, floor_s);
-    } else {
-        probes->latest_s = (float)round_trip_s;
-        judge_probe(link, now, round_trip_s, previous_s);
-    }
+    if (probe_is_slow(link, at_least_s))
+        take_slow_probe(link, now, at_least_s);
+    else if (!probe_is_slow(link, round_trip_s))
+        take_calm_probe(link, now, round_trip_s);
+    else if (!probes->slow) /* It proves nothing either way. */
+        probes->latest_s = (float)fmax(at_least_s, probes->calm_s.mean);
     probes->sent_at = NEVER;
-    probes->own_queue_s = 0;
+    probes->excused_s = 0;
     probes->lost_packet = false;
 }
 
@@ -270,35 +310,60 @@ void link_probes_ended(struct link_estimate *link)
     link->probes = (struct link_probes){.calm_s = link->probes.calm_s, .bytes = link->probes.bytes, .sent_at = NEVER};
 }
 
-void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed)
+static void add_calm_transfer(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+{
+    double pace = to_seconds(elapsed) / (double)bytes;
+
+    link->transfers.latest_s_per_byte = (float)pace;
+    calm_add(&link->transfers.calm_s_per_byte, pace, fmin((double)bytes / TELLING_TRANSFER_BYTES, 1));
+}
+
+void link_transferred_despite_loss(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+{
+    if ((double)bytes > FIRST_WINDOW_BYTES && elapsed > 0 && !link->transfers.slow)
+        add_calm_transfer(link, bytes, elapsed);
+}
+
+bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+{
+    const struct calm *calm = &link->transfers.calm_s_per_byte;
+    double slow_pace = fmax(calm_limit(calm), SLOW_TRANSFER_FACTOR * calm->mean);
+
+    return calm_known(calm) && to_seconds(elapsed) > base_s(link) + MARGIN_S + slow_pace * (double)bytes;
+}
+
+static void judge_transfer(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed,
+                           duration_t excused)
 {
     struct link_transfers *transfers = &link->transfers;
-    struct calm *calm = &transfers->calm_s_per_byte;
 
     if (bytes == 0 || elapsed <= 0)
         return;
-    double elapsed_s = to_seconds(elapsed);
-    double pace = elapsed_s / (double)bytes;
-    /* After a pause TCP starts slowly, and doubles its window each round trip. */
-    double slow_start_s = fmax(base_s(link), MARGIN_S) * (1 + log2(1 + (double)bytes / FIRST_WINDOW_BYTES));
-    double slow_pace = fmax(calm_limit(calm), SLOW_TRANSFER_FACTOR * calm->mean);
-
-    if (calm_known(calm) && elapsed_s > slow_start_s + slow_pace * (double)bytes) {
-        transfers->latest_s_per_byte = (float)pace;
-        transfers->slow_until = now;
+    if (link_transfer_is_slow(link, bytes, elapsed - excused)) {
+        transfers->latest_s_per_byte = (float)(to_seconds(elapsed) / (double)bytes);
+        transfers->slow = true;
         saw_slow(link, now - elapsed, now);
-        /* With nothing else to go by, a spell is taken to last as long again. */
         if (spells_ongoing(&link->spells))
-            transfers->slow_until = now + (now - link->spells.since);
-        return;
+            transfers->slow_until = now + bounded(UNSEEN_SHARE * to_seconds(now - link->spells.since));
+    } else if ((double)bytes > FIRST_WINDOW_BYTES) {
+        add_calm_transfer(link, bytes, elapsed);
+        if (transfers->slow && !link->probes.slow)
+            spells_saw_calm(&link->spells, now - elapsed);
+        transfers->slow = false;
     }
-    if ((double)bytes <= FIRST_WINDOW_BYTES)
-        return;
-    transfers->latest_s_per_byte = (float)pace;
-    calm_add(calm, pace, fmin((double)bytes / TELLING_TRANSFER_BYTES, 1));
-    if (transfers->slow_until != INT64_MIN && !link->probes.slow)
-        spells_saw_calm(&link->spells, now - elapsed);
-    transfers->slow_until = INT64_MIN;
+}
+
+void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed)
+{
+    /* After a pause TCP starts slowly, and doubles its window each round trip. */
+    double slow_start_s = fmax(base_s(link), MARGIN_S) * log2(1 + (double)bytes / FIRST_WINDOW_BYTES);
+
+    judge_transfer(link, now, bytes, elapsed, bounded(slow_start_s));
+}
+
+void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed)
+{
+    judge_transfer(link, now, bytes, elapsed, 0);
 }
 
 duration_t link_round_trip(const struct link_estimate *link, uint64_t bytes)
@@ -331,7 +396,7 @@ static double unanswered_s(const struct link_estimate *link, instant_t now)
 {
     if (link->probes.sent_at == NEVER)
         return 0;
-    return fmax(to_seconds(now - link->probes.sent_at) - link->probes.own_queue_s, 0);
+    return fmax(to_seconds(now - link->probes.sent_at) - link->probes.excused_s, 0);
 }
 
 duration_t link_latest(const struct link_estimate *link, instant_t now)
@@ -363,18 +428,37 @@ duration_t link_scale(const struct link_estimate *link, duration_t probe, uint64
     return bounded(fmax(calm_s + (to_seconds(probe) - probe_s) * round_trips, 0));
 }
 
-duration_t link_round_trip_now(const struct link_estimate *link, uint64_t bytes, instant_t now)
+/* The round trip if the link is short of rate, which every byte pays for; 0 if nothing says that it is. */
+static duration_t starved_round_trip(const struct link_estimate *link, uint64_t bytes, instant_t now)
 {
-    duration_t latest = link_latest(link, now);
-    duration_t round_trip = latest > 0 ? link_scale(link, latest, bytes) : link_round_trip(link, bytes);
+    double latest_s = to_seconds(link_latest(link, now));
     double empty_s = fmax(acks_fresh(link, now) ? link->acks.standing_s : 0, base_s(link));
     double pace = transfers_slow(link, now) ? link->transfers.latest_s_per_byte : 0;
 
-    /* What a slow probe takes beyond an empty message is a lack of rate, which every byte pays for. */
-    if (probing(link) && empty_s > 0 &&
-        to_seconds(latest) > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
-        pace = fmax(pace, (to_seconds(latest) - empty_s) / link->probes.bytes);
-    return pace > 0 ? later(round_trip, bounded(empty_s + pace * (double)bytes)) : round_trip;
+    if (probing(link) && empty_s > 0 && latest_s > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
+        pace = fmax(pace, (latest_s - empty_s) / link->probes.bytes);
+    return pace > 0 ? bounded(empty_s + pace * (double)bytes) : 0;
+}
+
+static duration_t delayed_round_trip(const struct link_estimate *link, uint64_t bytes, instant_t now)
+{
+    duration_t latest = link_latest(link, now);
+
+    return latest > 0 ? link_scale(link, latest, bytes) : link_round_trip(link, bytes);
+}
+
+duration_t link_round_trip_now(const struct link_estimate *link, uint64_t bytes, instant_t now)
+{
+    return later(delayed_round_trip(link, bytes, now), starved_round_trip(link, bytes, now));
+}
+
+duration_t link_extra_latency(const struct link_estimate *link, uint64_t bytes, instant_t now)
+{
+    duration_t calm = link_round_trip(link, bytes);
+
+    /* Half of a delay falls on the way back, but all of a lack of rate on the way there. */
+    return later(later((delayed_round_trip(link, bytes, now) - calm) / 2, starved_round_trip(link, bytes, now) - calm),
+                 0);
 }
 
 /* A lost packet costs a probe about one more round trip, so an unanswered one is given twice the threshold. */

@@ -17,10 +17,14 @@
 #include "link/spells.h"
 #include "link/time.h"
 
+/* threshold_l is at least this far above the calm mean: scheduling noise on either host is not congestion. */
+#define LINK_MARGIN (20 * MILLISECOND)
+
 struct link_probes {
     struct calm calm_s;
-    float latest_s;    /* 0 unless the subscriber is being probed */
-    float own_queue_s; /* how long our own data may delay the outstanding probe */
+    struct calm calm_before_run_s; /* to go back to, if a run of slow probes proves to be more than chance loss */
+    float latest_s;                /* 0 unless the subscriber is being probed */
+    float excused_s;               /* how much of the outstanding probe's time may be our own doing */
     uint32_t bytes;
     uint8_t slow_run;  /* consecutive slow probes */
     bool slow;         /* the verdict of the latest probe that had the link to itself */
@@ -32,7 +36,7 @@ struct link_acks {
     struct calm calm_s;
     float standing_s; /* the shortest round trip of the last window: one late ack is not a queue */
     float shortest_s; /* in the current window */
-    bool slow;
+    uint8_t slow_run; /* consecutive slow windows */
     instant_t window_began;
     instant_t latest_at;
 };
@@ -40,6 +44,7 @@ struct link_acks {
 struct link_transfers {
     struct calm calm_s_per_byte;
     float latest_s_per_byte;
+    bool slow;
     instant_t slow_until; /* when a slow transfer stops saying anything about the present */
 };
 
@@ -64,7 +69,9 @@ void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, durat
 void link_probe_sent(struct link_estimate *link, instant_t now);
 /* The probe just sent follows this many bytes of ours that have not crossed the link yet. */
 void link_probe_behind(struct link_estimate *link, uint64_t bytes);
-/* TCP had to resend something while the probe was out. */
+/* For this long the broker was not looking, so the probe may have been answered. */
+void link_probe_excuse(struct link_estimate *link, duration_t unwatched);
+/* TCP resent something while the probe was out, or earlier losses have left its window too small for it. */
 void link_probe_lost_packet(struct link_estimate *link);
 void link_probe_acked(struct link_estimate *link, instant_t now, uint32_t bytes, duration_t round_trip);
 /* No probe is outstanding and none is to come: ordinary traffic decides again. */
@@ -72,8 +79,17 @@ void link_probes_ended(struct link_estimate *link);
 
 /* The peer acknowledged this many bytes in `elapsed`, throughout which we had data for it. */
 void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
+/* The same, where TCP was not starting up: it had filled a queue, or was well under way. */
+void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
+/* Whether such a transfer would count as congestion. */
+bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed);
+/* The same, where chance loss set the pace: however slow, that is how this link is. */
+void link_transferred_despite_loss(struct link_estimate *link, uint64_t bytes, duration_t elapsed);
 
 void link_path_rtt(struct link_estimate *link, duration_t min_rtt);
+
+/* Whether TCP's counters miss most of the link: the socket is not TCP, or it ends at a proxy far from the client. */
+bool link_beyond_tcp(const struct link_estimate *link);
 
 /* The round trip of a message of this size on the calm link; 0 when nothing is known. */
 duration_t link_round_trip(const struct link_estimate *link, uint64_t bytes);
@@ -101,6 +117,9 @@ duration_t link_scale(const struct link_estimate *link, duration_t probe, uint64
 
 /* The round trip of a message of this size that starts now. */
 duration_t link_round_trip_now(const struct link_estimate *link, uint64_t bytes, instant_t now);
+
+/* How much later than on the calm link that message would arrive. */
+duration_t link_extra_latency(const struct link_estimate *link, uint64_t bytes, instant_t now);
 
 /* Whether the link is in a spell of congestion that neither chance loss nor our own queue explains. */
 bool link_congested(const struct link_estimate *link, duration_t configured_threshold, instant_t now);

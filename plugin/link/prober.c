@@ -1,5 +1,10 @@
 #include "link/prober.h"
 
+#include <math.h>
+
+/* Probes take at most one part in so many of a calm link's time. */
+#define THRIFT 40
+
 void prober_start(struct prober *prober, instant_t now)
 {
     if (!prober->started)
@@ -37,6 +42,15 @@ instant_t prober_due(const struct prober *prober, const struct link_estimate *li
     /* Answers that are all slow have not shown the calm round trip. They are the new normal within SPELL_LIMIT. */
     bool calm_unknown = learning(prober) || (!calm_known(&link->probes.calm_s) && link->probes.slow);
     return calm_unknown || next <= prober->wanted_until ? next : NEVER;
+}
+
+duration_t prober_thrifty_interval(const struct link_estimate *link, duration_t interval)
+{
+    double rate = link_rate_bytes_per_s(link);
+
+    if (rate == 0 || link->probes.slow || link->transfers.slow)
+        return interval;
+    return later(interval, from_seconds(fmin(THRIFT * link->probes.bytes / rate, to_seconds(PROBER_LINGER))));
 }
 
 void prober_sent(struct prober *prober, instant_t now)

@@ -2,7 +2,7 @@
 #ifndef LANES_SCHED_POLICY_H
 #define LANES_SCHED_POLICY_H
 
-#include "link/estimate.h"
+#include "link/prober.h"
 
 struct policy_settings {
     const struct policy *policy;
@@ -26,6 +26,7 @@ struct policy_decision {
 
 struct policy {
     const char *name;
+    bool spares_probes; /* it does not go by probes alone, so they may give way to messages */
     struct policy_decision (*decide)(const struct policy_settings *settings, const struct link_estimate *link,
                                      const struct policy_question *question, instant_t now);
 };
@@ -41,6 +42,10 @@ const struct policy *policy_by_name(const char *name);
 /* Never holds a message that has waited longer than max_hold. */
 struct policy_decision policy_decide(const struct policy_settings *settings, const struct link_estimate *link,
                                      const struct policy_question *question, instant_t now);
+
+/* When the next probe is due, or NEVER. `large_crossing` is whether a large message is still on its way. */
+instant_t policy_probe_due(const struct policy_settings *settings, const struct prober *prober,
+                           const struct link_estimate *link, bool large_crossing);
 
 /* For the policies themselves. */
 

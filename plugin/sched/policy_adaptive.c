@@ -35,8 +35,8 @@ static struct policy_decision decide(const struct policy_settings *settings, con
 
     duration_t age = link_congested_for(link, now);
     duration_t patience = earlier(question->waiting_since + settings->max_hold - now, SPELL_LIMIT - age);
-    double slow_s = to_seconds(link_round_trip_now(link, question->bytes, now));
     double calm_s = to_seconds(link_round_trip(link, question->bytes));
+    double slow_s = calm_s + to_seconds(link_extra_latency(link, question->bytes, now));
     /* What is not sent during the spell has to be sent after it, ahead of the other large messages. */
     double others_s = question->large_waiting > 1 ? (question->large_waiting - 1) * calm_s : 0;
     double saving_s = cost_of_sending_s(question, slow_s) - cost_of_sending_s(question, calm_s) - others_s;
@@ -46,9 +46,9 @@ static struct policy_decision decide(const struct policy_settings *settings, con
         duration_t wait = earlier(link_stale_at(link, now) - now, patience);
         duration_t unseen = now - link->spells.last_slow;
         double chance = spells_forecast(&link->spells, age - unseen, unseen + wait).chance_of_end;
-        return wait > 0 && chance * saving_s > to_seconds(wait) ? POLICY_HOLD_UNTIL(now + wait) : POLICY_SEND;
+        return wait > 0 && chance * saving_s > to_seconds(unseen + wait) ? POLICY_HOLD_UNTIL(now + wait) : POLICY_SEND;
     }
     return worth_waiting(&link->spells, age, patience, saving_s) ? POLICY_HOLD_UNTIL(now + RECONSIDER) : POLICY_SEND;
 }
 
-const struct policy policy_adaptive = {.name = "adaptive", .decide = decide};
+const struct policy policy_adaptive = {.name = "adaptive", .spares_probes = true, .decide = decide};

@@ -1,0 +1,118 @@
+#include "link/meter.h"
+
+/* Readings come when the message should have arrived, but within these bounds. */
+#define SHORTEST_PAUSE (10 * MILLISECOND)
+#define LONGEST_PAUSE (250 * MILLISECOND)
+/* The kernel counts busy time in ticks, of 4 ms on most systems. */
+#define KERNEL_TICK (4 * MILLISECOND)
+/* A sample spans several of TCP's flights, and outlasts its wait for one lost packet. */
+#define SAMPLE_ROUND_TRIPS 4
+#define SHORTEST_SAMPLE SECOND
+/* Enough to show that the rate is back, where one flight could be a token bucket's burst. */
+#define RECOVERY_BYTES 32768
+
+static struct meter_mark mark_of(const struct tcp_reading *tcp, instant_t now)
+{
+    return (struct meter_mark){now, tcp->delivered_bytes, tcp->busy, tcp->resent};
+}
+
+static uint64_t bytes_between(const struct meter_mark *from, const struct meter_mark *to)
+{
+    return to->delivered_bytes > from->delivered_bytes ? to->delivered_bytes - from->delivered_bytes : 0;
+}
+
+static duration_t time_between(const struct meter_mark *from, const struct meter_mark *to)
+{
+    return earlier(to->at - from->at, to->busy - from->busy + KERNEL_TICK);
+}
+
+static void sample(struct meter *meter, struct link_estimate *link, const struct meter_mark *to)
+{
+    uint64_t bytes = bytes_between(&meter->sampled, to);
+    duration_t elapsed = time_between(&meter->sampled, to);
+
+    /* Packets lost with no queue in sight were lost by chance, and waiting would not spare the next ones. */
+    if (meter->queue_seen)
+        link_transferred_steadily(link, to->at, bytes, elapsed);
+    else if (to->resent != meter->sampled.resent)
+        link_transferred_despite_loss(link, bytes, elapsed);
+    else
+        link_transferred(link, to->at, bytes, elapsed);
+    meter->sampled = *to;
+    meter->queue_seen = false;
+}
+
+/* Whether a slow link ran at its calm rate since the last reading. A longer sample would hide that. */
+static bool recovered(const struct meter *meter, const struct link_estimate *link, const struct meter_mark *mark)
+{
+    uint64_t bytes = bytes_between(&meter->read, mark);
+
+    return link->transfers.slow && bytes >= RECOVERY_BYTES &&
+           !link_transfer_is_slow(link, bytes, time_between(&meter->read, mark));
+}
+
+static instant_t next_reading(const struct meter *meter, const struct link_estimate *link,
+                              const struct tcp_reading *tcp, instant_t now)
+{
+    duration_t expected = link_round_trip(link, meter->large_ends_at_byte - tcp->acked_bytes);
+    duration_t pause = later(earlier(expected, LONGEST_PAUSE), SHORTEST_PAUSE);
+
+    /* A connection that is stuck is read ever less often. */
+    return now + later(pause, (now - meter->progressed_at) / 2);
+}
+
+instant_t meter_read(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, instant_t now)
+{
+    link_path_rtt(link, tcp->min_rtt);
+    if (link->probes.sent_at != NEVER && tcp->resent != meter->resent_before_probe)
+        link_probe_lost_packet(link);
+    if (!meter_running(meter))
+        return NEVER;
+
+    struct meter_mark mark = mark_of(tcp, now);
+    bool arrived = tcp->acked_bytes >= meter->large_ends_at_byte;
+    meter->queue_seen |= tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
+    if (bytes_between(&meter->read, &mark) > 0)
+        meter->progressed_at = now;
+
+    if (recovered(meter, link, &mark)) {
+        meter->sampled = meter->read;
+        meter->queue_seen = true;
+        sample(meter, link, &mark);
+    } else if (arrived ||
+               (meter->progressed_at == now &&
+                time_between(&meter->sampled, &mark) >= later(SHORTEST_SAMPLE, SAMPLE_ROUND_TRIPS * tcp->min_rtt))) {
+        sample(meter, link, &mark);
+    }
+    meter->read = mark;
+    if (!arrived)
+        return next_reading(meter, link, tcp, now);
+    meter->large_ends_at_byte = 0;
+    return NEVER;
+}
+
+void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
+                      instant_t now)
+{
+    link_path_rtt(link, tcp->min_rtt);
+    link_probe_sent(link, now);
+    link_probe_behind(link, tcp->written_bytes - tcp->acked_bytes);
+    if (tcp->resent > 0 && tcp->window_bytes < tcp->written_bytes - tcp->acked_bytes + bytes)
+        link_probe_lost_packet(link);
+    meter->resent_before_probe = tcp->resent;
+}
+
+instant_t meter_start(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
+                      instant_t now)
+{
+    meter_read(meter, link, tcp, now);
+    if (!meter_running(meter)) {
+        meter->sampled = meter->read = mark_of(tcp, now);
+        meter->progressed_at = now;
+    }
+    /* An earlier message may not have reached the socket yet. */
+    if (meter->large_ends_at_byte < tcp->written_bytes)
+        meter->large_ends_at_byte = tcp->written_bytes;
+    meter_extend(meter, bytes);
+    return next_reading(meter, link, tcp, now);
+}

@@ -1,0 +1,65 @@
+/*
+ * Turns TCP's counters into samples of the rate, while a large message is crossing the link.
+ *
+ * Time is the kernel's own count of how long it had data out and a window to send it in. So an idle sender, a stall
+ * in the broker and a subscriber that has stopped reading all leave the estimate alone.
+ */
+#ifndef LANES_LINK_METER_H
+#define LANES_LINK_METER_H
+
+#include "link/estimate.h"
+
+/* One reading of a connection. The counts are since it began. */
+struct tcp_reading {
+    uint64_t written_bytes;
+    uint64_t acked_bytes;
+    uint64_t delivered_bytes; /* acknowledged, or received beyond a gap */
+    uint64_t window_bytes;    /* the congestion window */
+    duration_t busy;
+    duration_t rtt;
+    duration_t min_rtt;
+    uint32_t resent;
+};
+
+struct meter_mark {
+    instant_t at;
+    uint64_t delivered_bytes;
+    duration_t busy;
+    uint32_t resent;
+};
+
+/* All zero is a meter with nothing to measure. */
+struct meter {
+    uint64_t large_ends_at_byte; /* 0 when every large message has been acknowledged */
+    struct meter_mark sampled;   /* where the last sample ended */
+    struct meter_mark read;      /* the latest reading */
+    instant_t progressed_at;
+    uint32_t resent_before_probe;
+    bool queue_seen; /* since the last sample */
+};
+
+/* Whether a large message is still on its way, so that whatever is sent now waits behind it. */
+static inline bool meter_running(const struct meter *meter)
+{
+    return meter->large_ends_at_byte != 0;
+}
+
+/* A large message is about to be written. Returns when to call meter_read(). */
+instant_t meter_start(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
+                      instant_t now);
+
+/* Another large message follows the one on its way, too soon for a new reading to be worth its cost. */
+static inline void meter_extend(struct meter *meter, uint32_t bytes)
+{
+    meter->large_ends_at_byte += bytes;
+}
+
+/* A probe is about to be written. */
+void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
+                      instant_t now);
+
+/* May be called at any time, and should be before a probe's ack is reported. Returns when to call it again, or NEVER.
+ */
+instant_t meter_read(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, instant_t now);
+
+#endif
