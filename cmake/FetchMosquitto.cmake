@@ -92,14 +92,17 @@ function(download_from_debian scratch tarball)
         return()
     endif()
     # Private lists leave the system's apt state alone and need no root. The suite's key may be newer than this
-    # system's keyring, so trust rests on the tarball's SHA-256.
+    # system's keyring and the mirror may lag, so trust rests on the tarball's SHA-256 alone.
     file(MAKE_DIRECTORY "${scratch}/lists/partial" "${scratch}/cache")
-    file(WRITE "${scratch}/sources.list" "deb-src [trusted=yes] ${mirror} ${MOSQUITTO_DEBIAN_SUITE} main\n")
+    file(WRITE "${scratch}/sources.list"
+         "deb-src [trusted=yes check-valid-until=no] ${mirror} ${MOSQUITTO_DEBIAN_SUITE} main\n")
     set(apt apt-get -qq -o "Dir::Etc::sourcelist=${scratch}/sources.list" -o Dir::Etc::sourceparts=-
             -o "Dir::State::Lists=${scratch}/lists" -o "Dir::Cache=${scratch}/cache")
-    execute_process(COMMAND ${apt} update OUTPUT_QUIET ERROR_QUIET)
-    execute_process(COMMAND ${apt} source --download-only mosquitto
-                    WORKING_DIRECTORY "${scratch}" OUTPUT_QUIET ERROR_VARIABLE errors)
+    execute_process(COMMAND ${apt} update OUTPUT_QUIET ERROR_VARIABLE errors RESULT_VARIABLE failed)
+    if(NOT failed)
+        execute_process(COMMAND ${apt} source --download-only mosquitto
+                        WORKING_DIRECTORY "${scratch}" OUTPUT_QUIET ERROR_VARIABLE errors)
+    endif()
     set(original "${scratch}/mosquitto_${MOSQUITTO_VERSION}.orig.tar.gz")
     if(EXISTS "${original}")
         file(RENAME "${original}" "${tarball}")

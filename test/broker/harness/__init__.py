@@ -1,14 +1,15 @@
 """Real brokers and clients for tests. The `start_broker` fixture in conftest.py is the way in."""
 
-from .broker import PLUGIN, ROOT, STAGE, STOCK, Broker, StartFailed
+from .broker import BUILD, PLUGIN, ROOT, STAGE, STOCK, Broker, StartFailed
 from .client import Client, ConnectionRefused, Will
-from .holding import HOLDING, LATENCY_TOPIC, congest, large, relieve, take_probes
+from .holding import HOLDING, LATENCY_TOPIC, congest, congested_subscriber, large, not_held, relieve, take_probes
 from .packets import Message, Packet, PacketType
 from .paho import PahoClient
 from .transport import TRANSPORTS
 from .waiting import PATIENCE_S, wait_until
 
 __all__ = [
+    "BUILD",
     "HOLDING",
     "LATENCY_TOPIC",
     "PATIENCE_S",
@@ -27,7 +28,9 @@ __all__ = [
     "StartFailed",
     "Will",
     "congest",
+    "congested_subscriber",
     "large",
+    "not_held",
     "relieve",
     "take_probes",
     "wait_until",

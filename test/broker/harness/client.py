@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import ssl
 import struct
 import time
 from collections import deque
@@ -209,7 +210,8 @@ class Client:
         return packet
 
     def wait_closed(self) -> None:
-        with contextlib.suppress(ConnectionError):
+        # Mosquitto writes its WebSocket close frame past TLS, which reads as an SSLError.
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
             self.read_until(lambda: False, "the connection to close")
         self.close()
 

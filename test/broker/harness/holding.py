@@ -2,10 +2,13 @@
 
 import random
 import time
+from typing import Any
 
+from .broker import Broker
 from .client import Client
 
 LATENCY_TOPIC = "$lanes/latency"
+MARKER_TOPIC = "m/marker"
 THRESHOLD_L_S = 0.1
 
 # Plugin options under which a congested subscriber's large messages wait for longer than any test.
@@ -37,8 +40,28 @@ def congest(client: Client) -> None:
     time.sleep(2 * THRESHOLD_L_S)
 
 
+def congested_subscriber(broker: Broker, client_id: str = "sub", qos: int = 1, **arguments: Any) -> Client:
+    """Connects a client, subscribes it to m/# and congests it."""
+    client = broker.connect(client_id, **arguments)
+    client.subscribe("m/#", qos)
+    congest(client)
+    return client
+
+
 def relieve(client: Client) -> None:
     """Answers the probe, and each later one as it is read, so the hold ends while the client is receiving."""
     client.answers_probes = True
     while client.unanswered_probes:
         client.ack(client.unanswered_probes.pop())
+
+
+def not_held(publisher: Client, subscriber: Client, ack: bool = True) -> list[str]:
+    """Returns the topics of the messages so far that reach `subscriber`, who must be subscribed to m/#.
+
+    Two small markers go through in turn. The first may overtake a large message, but not both unless it is held.
+    """
+    topics = []
+    for _ in range(2):
+        publisher.publish(MARKER_TOPIC, qos=0)
+        topics += [message.topic for message in subscriber.receive_through(MARKER_TOPIC, ack)[:-1]]
+    return topics

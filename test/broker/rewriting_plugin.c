@@ -1,0 +1,38 @@
+/* A neighbour for the tests. On the way out it signs m/signed/... with the subscriber's id, and denies m/secret. */
+
+#include <mosquitto.h>
+#include <string.h>
+
+MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
+
+static int on_message_out(int event, void *event_data, void *userdata)
+{
+    struct mosquitto_evt_message *message = event_data;
+    (void)event;
+    (void)userdata;
+
+    if (strcmp(message->topic, "m/secret") == 0)
+        return MOSQ_ERR_ACL_DENIED;
+    if (strncmp(message->topic, "m/signed/", strlen("m/signed/")) != 0)
+        return MOSQ_ERR_SUCCESS;
+
+    const char *id = mosquitto_client_id(message->client);
+    size_t id_bytes = strlen(id);
+    char *payload = mosquitto_malloc(message->payloadlen + id_bytes + 1);
+    if (!payload)
+        return MOSQ_ERR_NOMEM;
+    if (message->payloadlen > 0)
+        memcpy(payload, message->payload, message->payloadlen);
+    memcpy(payload + message->payloadlen, id, id_bytes + 1);
+    message->payload = payload;
+    message->payloadlen += id_bytes;
+    return MOSQ_ERR_SUCCESS;
+}
+
+int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, struct mosquitto_opt *options, int count)
+{
+    (void)userdata;
+    (void)options;
+    (void)count;
+    return mosquitto_callback_register(identifier, MOSQ_EVT_MESSAGE_OUT, on_message_out, NULL, NULL);
+}

@@ -1,0 +1,82 @@
+"""Each ready configuration in config/ starts and does what it says."""
+
+import re
+import subprocess
+
+import pytest
+
+from broker.harness import PLUGIN, ROOT, STAGE, ConnectionRefused, large, take_probes
+from broker.harness.broker import make_certificate
+
+
+@pytest.fixture
+def start_with(make_broker):
+    """Starts a file with its paths moved into the test's folder, and its ports to free ones."""
+
+    def start(name, prepare=lambda etc: None):
+        broker = make_broker(plugin=None, anonymous=False)
+        etc = broker.folder / "etc"
+        (etc / "certs").mkdir(parents=True)
+        broker.cafile, _ = make_certificate(etc / "certs")
+        prepare(etc)
+        ports = {"tcp": broker.port, "tls": broker.free_port()}
+        text = re.sub(r"log_dest file .*", "", (ROOT / "config" / name).read_text())
+        for old, new in {
+            "/usr/lib/mosquitto_lanes.so": PLUGIN,
+            "/etc/mosquitto": etc,
+            "/var/lib/mosquitto": broker.data,
+            "listener 1883": f"listener {ports['tcp']}",
+            "listener 8883": f"listener {ports['tls']} 127.0.0.1",
+        }.items():
+            text = text.replace(old, str(new))
+        broker.config, broker.addresses = text, {}
+        broker.start()
+        broker.addresses = ports
+        return broker
+
+    return start
+
+
+def test_minimal_passes_a_cameras_image(start_with):
+    client = start_with("minimal.conf").connect()
+    client.subscribe("image")
+    take_probes(client)
+    client.publish("image", large(size=5_000_000))
+    assert client.receive().payload == large(size=5_000_000)
+
+
+def test_the_papers_settings_hold_on_its_topics(start_with):
+    broker = start_with("paper.conf")
+    subscriber = broker.connect("SUB1")
+    subscriber.subscribe("Msg/#")
+    take_probes(subscriber, answer=False, topic="Latency")
+    broker.wait_log("lanes: Client SUB1 is congested")
+    publisher = broker.connect()
+    publisher.publish("Msg/Large", large(size=1_000_000), qos=0)
+    for _ in range(2):
+        publisher.publish("Msg/Small", bytes(100), qos=0)
+        assert subscriber.receive().topic == "Msg/Small"
+
+
+def test_cloud_vm_has_tls_passwords_acls_and_persistence(start_with):
+    def prepare(etc):
+        (etc / "acl").write_text((ROOT / "config/cloud-vm.acl").read_text())
+        (etc / "passwd").touch(0o600)
+        for user in ("admin", "pump"):
+            subprocess.run([STAGE / "bin/mosquitto_passwd", "-b", etc / "passwd", user, f"{user}!"], check=True)
+
+    broker = start_with("cloud-vm.conf", prepare)
+    for stranger in ({}, {"username": "pump", "password": "guess"}):
+        with pytest.raises(ConnectionRefused):
+            broker.connect(transport="tls", **stranger)
+
+    admin = broker.connect(username="admin", password="admin!")
+    admin.subscribe("devices/#")
+    pump = broker.connect(transport="tls", username="pump", password="pump!")
+    take_probes(pump)
+    assert pump.publish("devices/fan/image", b"forged") == 0x87
+    assert pump.publish("devices/pump/image", large(size=3_000_000), retain=True) == 0
+    assert admin.receive().payload == large(size=3_000_000)
+
+    broker.stop()
+    assert (broker.data / "mosquitto.db").stat().st_size > 3_000_000
