@@ -28,3 +28,5 @@ foreach(folder IN LISTS folders)
         add_subdirectory(${folder})
     endif()
 endforeach()
+
+include(Package)
