@@ -7,6 +7,7 @@
 
 #include <mosquitto.h>
 #include <mosquitto/broker_delivery.h>
+#include <mosquitto/broker_relay.h>
 
 #pragma weak mosquitto_client_await_drain
 #pragma weak mosquitto_client_limits
@@ -19,6 +20,11 @@
 #pragma weak mosquitto_entry_message
 #pragma weak mosquitto_scheduler_register
 #pragma weak mosquitto_sys_interval
+
+#pragma weak mosquitto_client_publish
+#pragma weak mosquitto_client_retained
+#pragma weak mosquitto_intercept_register
+#pragma weak mosquitto_max_packet_size
 
 /* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
 #define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)
