@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import resource
 import signal
 import sys
@@ -16,7 +17,9 @@ from lab.system import Trees, require_privileges
 
 SPARE_DESCRIPTORS = 100
 # What a TOML file cannot describe: a module with main(argv), and what it shows.
-COMMANDS: dict[str, tuple[str, str]] = {}
+COMMANDS: dict[str, tuple[str, str]] = {
+    "shape": ("lab.shape", "Not a scenario: shapes a real interface, for a test of your own"),
+}
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -128,6 +131,8 @@ def _main(arguments: argparse.Namespace) -> None:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:

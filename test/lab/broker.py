@@ -32,7 +32,7 @@ class Broker:
         self.holds: list[HoldEvent] = []  # on the monotonic clock
 
     def start(self, prefix: Path, config: str, memory_limit_bytes: int | None) -> None:
-        self._config_path.write_text(config)
+        self._config_path.write_text(config, encoding="utf-8")
         command: tuple[Word, ...] = ("env", f"LD_LIBRARY_PATH={prefix / 'lib'}", built(prefix / "sbin/mosquitto"))
         if memory_limit_bytes:
             members = self._stack.enter_context(memory_cgroup(memory_limit_bytes))
@@ -52,7 +52,7 @@ class Broker:
         return client_id in self._clients
 
     def log_tail(self) -> str:
-        return f"The end of {self._log_path}:\n" + "\n".join(self._log_path.read_text().splitlines()[-5:])
+        return f"The end of {self._log_path}:\n" + "\n".join(self._log_path.read_text("utf-8").splitlines()[-5:])
 
     @property
     def exit_status(self) -> int | None:
@@ -64,7 +64,7 @@ class Broker:
         return self._cpu_s
 
     def _read_log(self) -> None:
-        with self._log_path.open("w", buffering=1) as log:
+        with self._log_path.open("w", buffering=1, encoding="utf-8") as log:
             for line in self._process.output:
                 log.write(line)
                 if hold := _HOLD.search(line):

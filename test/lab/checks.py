@@ -74,7 +74,7 @@ def _check_publishers(scenario: Scenario, path: str, group: Publishers) -> None:
     _require(group.batch == 1 or bool(group.every_s), f"{path}.batch needs every; for one burst, use messages")
     if group.along:
         leader = scenario.publishers[group.along]
-        _require(leader.count > 0 and not leader.along, f"{path}.along must name publishers that end by themselves")
+        _require(leader.count == 1 and not leader.along, f"{path}.along must name one publisher that ends by itself")
 
 
 def _check_subscribers(scenario: Scenario, path: str, group: Subscribers) -> None:

@@ -71,7 +71,7 @@ def _connection(scenario: Scenario, network: Network, client: Publisher | Subscr
 def _publishing(scenario: Scenario, publisher: Publisher, publishers: list[Publisher]) -> Table:
     group = publisher.group
     last_s = scenario.duration_s + (scenario.drain_s if group.along else 0)
-    leaders = [index for index, other in enumerate(publishers) if other.name == group.along]
+    leader = next((index for index, other in enumerate(publishers) if other.name == group.along), None)
     return {
         "topic": publisher.topic,
         "payload_bytes": group.size_bytes,
@@ -84,7 +84,7 @@ def _publishing(scenario: Scenario, publisher: Publisher, publishers: list[Publi
         "closed_loop": group.closed_loop,
         "record_every": CLOSED_LOOP_SAMPLING if group.closed_loop else 1,
         "connects_per_message": group.connect_per_message,
-        "along": leaders[-1] if leaders else None,
+        "along": leader,
     }
 
 

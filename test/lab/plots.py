@@ -8,7 +8,7 @@ from typing import TypeVar
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from lab.results import Result
 from lab.summary import BASELINE, Comparison
@@ -47,8 +47,10 @@ def _logarithmic(panel: Axes, axis: str) -> None:
     low, high = getattr(panel.dataLim, f"interval{axis}")
     if 0 < low < high / 20:
         panel.set(**{f"{axis}scale": "log"})
-        getattr(panel, f"{axis}axis").set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        getattr(panel, f"{axis}axis").set_minor_formatter(NullFormatter())
+        scale = panel.xaxis if axis == "x" else panel.yaxis
+        scale.set_major_locator(LogLocator(subs=(1, 3) if high / low < 300 else (1,)))
+        scale.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        scale.set_minor_formatter(NullFormatter())
     else:
         panel.set(**{f"{axis}lim": (0, max(high * 1.05, 1e-6))})
 
@@ -74,7 +76,7 @@ def plot_latency(comparison: Comparison, title: str, path: Path) -> None:
     series = {variant: [result.series() for result in results] for variant, results in comparison.results.items()}
     first = next(iter(comparison.results.values()))[0]
     names = list(series[first.variant][0])
-    figure, panels = _panels(title, len(names), 2 if len(names) <= 4 else 5, (4.4, 3.1))
+    figure, panels = _panels(title, len(names), 2 if len(names) <= 4 else min(5, math.ceil(len(names) / 2)), (4.4, 3.1))
     for name, panel in zip(names, panels, strict=True):
         for variant, repeats in series.items():
             ordered = sorted(delivery.latency_s for repeat in repeats for delivery in repeat[name])

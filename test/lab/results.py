@@ -1,6 +1,7 @@
 """What one run yields. Times count from the start of its load."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from lab.clients import Publisher, Subscriber
@@ -76,7 +77,15 @@ class Result:
     def series_of(self, delivery: Delivery) -> str:
         """Latency is reported by group of publishers, and separately for subscribers that ask for it."""
         publisher, subscriber = self.publishers[delivery.publisher], self.subscribers[delivery.subscriber]
-        return f"{publisher.name} to {subscriber.name}" if subscriber.group.apart else publisher.name
+        return publisher.name + self._audiences[subscriber.name]
+
+    @cached_property
+    def _audiences(self) -> dict[str, str]:
+        groups = self.setting.scenario.subscribers
+        pooled = [name for name, group in groups.items() if not group.apart]
+        if len(pooled) == len(groups):
+            return dict.fromkeys(groups, "")
+        return {name: " to the rest" if name in pooled and len(pooled) > 1 else f" to {name}" for name in groups}
 
     def series(self) -> dict[str, list[Delivery]]:
         """Also those that had no delivery."""

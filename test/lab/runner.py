@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 
 from lab import summary
@@ -28,6 +29,11 @@ def _folders(settings: list[Setting], folder: Path) -> list[Path]:
     if len(set(slugs)) < len(slugs):
         slugs = [f"{number}-{slug}" for number, slug in enumerate(slugs, start=1)]
     return [folder / slug for slug in slugs]
+
+
+def _reseeded(setting: Setting, step: int) -> Setting:
+    """Each repeat loses other packets."""
+    return replace(setting, scenario=replace(setting.scenario, seed=setting.scenario.seed + step))
 
 
 def _execute(run: Run) -> None:
@@ -64,7 +70,12 @@ def run_all(settings: list[Setting], trees: Trees, folder: Path, repeats: int = 
     """Variants take turns, so that a drift in the machine's speed falls on all alike."""
     runs = [
         [
-            Run(setting, variant, trees, place / (f"{variant}-{repeat}" if repeats > 1 else variant))
+            Run(
+                _reseeded(setting, repeat - 1),
+                variant,
+                trees,
+                place / (f"{variant}-{repeat}" if repeats > 1 else variant),
+            )
             for repeat in range(1, repeats + 1)
             for variant in dict.fromkeys(setting.scenario.compare)
         ]

@@ -78,7 +78,9 @@ def _read(field: dataclasses.Field[Any], value: object, path: str) -> Any:
         try:
             return field.metadata["parse"](value)
         except ValueError as error:
-            raise LabError(f"{path} is {json.dumps(value, default=str)}, but must be {error}") from None
+            raise LabError(
+                f"{path} is {json.dumps(value, default=str, ensure_ascii=False)}, but must be {error}"
+            ) from None
     kind = field.metadata["kind"]
     if not field.metadata["named"]:
         return build(kind, as_table(value, path, path), f"{path}.")
@@ -100,7 +102,7 @@ def name(value: object) -> str:
 
 
 def line(value: object) -> str:
-    if isinstance(value, dict | list) or not str(value).isprintable():
+    if isinstance(value, dict | list) or re.search(r"[\x00-\x1f\x7f]", str(value)):
         raise ValueError("one line of text")
     return str(value).lower() if isinstance(value, bool) else str(value)
 
