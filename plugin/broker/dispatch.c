@@ -63,16 +63,18 @@ static enum wait_reason large_wait_reason(struct subscriber *subscriber, const s
         return WAIT_SOCKET;
 
     struct allowance_limits limits = subscriber_limits(subscriber);
-    bool may_hold = !overdue && !allowance_running_out(&subscriber->allowance, &limits);
     if (!overdue)
         *until = earlier(*until, overdue_at);
     int reserved_slots = !overdue && limits.window_messages > 1;
     if (large->needs_slot && free_slots <= reserved_slots)
         return WAIT_WINDOW;
-    if (!may_hold || large->sequence <= subscriber->released_through)
+    if (large->sequence <= subscriber->released_through || allowance_running_out(&subscriber->allowance, &limits))
         return WAIT_NONE;
 
-    enum wait_reason reason = hold_reason(subscriber, large, &settings, until);
+    enum wait_reason reason = overdue ? WAIT_NONE : hold_reason(subscriber, large, &settings, until);
+    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
+    if (reason == WAIT_NONE && !pacing_request(subscriber, large->bytes, large->queued_at))
+        reason = WAIT_SITE;
     if (reason != WAIT_NONE)
         allowance_excuse_held(&subscriber->allowance);
     return reason;
@@ -103,7 +105,10 @@ struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
         if (subscriber->wait_reason == WAIT_NONE) {
             chosen = subscriber->queue.large;
             subscriber->large_in_socket = true;
+            pacing_start(subscriber, chosen->bytes);
             until = NEVER;
+        } else if (subscriber->wait_reason != WAIT_SITE && subscriber->wait_reason != WAIT_ORDER) {
+            pacing_withdraw(subscriber);
         }
         timer_set(&subscriber->lanes->timers, &subscriber->decision_timer, until);
     }

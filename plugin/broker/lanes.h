@@ -29,7 +29,7 @@ struct lanes {
 
     uint64_t stock_socket_bytes;
 
-    struct site *sites; /* a uthash table */
+    struct paced_site *sites; /* a uthash table */
 };
 
 static inline instant_t lanes_read_clock(struct lanes *lanes)

@@ -62,12 +62,14 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     subscriber->wait_reason = WAIT_NONE;
     socket_prepare(mosquitto_client_socket(subscriber->client));
     measure_start(subscriber);
+    pacing_join(subscriber);
 }
 
 void subscriber_disconnected(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
     measure_stop(subscriber);
+    pacing_leave(subscriber);
     timer_cancel(&lanes->timers, &subscriber->decision_timer);
     lanes->congested_count -= subscriber->congested;
     subscriber->congested = false;

@@ -4,6 +4,7 @@
 
 #include "broker/lanes.h"
 #include "broker/measure.h"
+#include "broker/pacing.h"
 #include "sched/allowance.h"
 
 /* Why the head of the large lane is not being sent. */
@@ -59,6 +60,7 @@ struct subscriber {
     instant_t congested_at;
     struct link_estimate link;
     struct measure measure;
+    struct pacing pacing;
 
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];
