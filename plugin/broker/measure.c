@@ -282,7 +282,9 @@ static void timed_acked(struct subscriber *subscriber, uint32_t bytes)
     if (round_trip > link_round_trip(&subscriber->link, bytes) + LINK_MARGIN / 2 &&
         socket_read_state(mosquitto_client_socket(subscriber->client), &socket))
         round_trip = later(round_trip - socket.since_heard, socket.least_round_trip);
-    link_acked(&subscriber->link, now, bytes, round_trip);
+    pacing_round_trip(subscriber, now - round_trip, now);
+    if (!pacing_was_busy(subscriber, subscriber->measure.timed_at))
+        link_acked(&subscriber->link, now, bytes, round_trip);
 }
 
 void measure_acked(struct subscriber *subscriber, const struct entry *entry)

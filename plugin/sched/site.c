@@ -105,7 +105,8 @@ void site_report(struct site *site, struct site_member *member, const struct sit
         return;
     }
 
-    duration_t patience = later(SILENT_ROUND_TRIPS * later(progress->round_trip, site->width.round_trip), LEAST_SILENCE);
+    duration_t patience =
+        later(SILENT_ROUND_TRIPS * later(progress->round_trip, site->width.round_trip), LEAST_SILENCE);
     if (progress->stuck || now - member->advanced_at > patience) {
         set_load(site, member, 0);
         return;

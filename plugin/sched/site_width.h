@@ -48,7 +48,7 @@ struct site_width {
     bool shared;                     /* more transfers were seen to add nothing to top_rate */
     instant_t shared_at;
     instant_t fast_at; /* when it last came near top_rate, or woke */
-    instant_t cut_at; /* when it was last narrowed with nobody waiting */
+    instant_t cut_at;  /* when it was last narrowed with nobody waiting */
 
     double trial_from; /* the width to go back to; 0 outside a trial */
     double trial_rate; /* the rate at that width */
@@ -57,7 +57,7 @@ struct site_width {
 
     duration_t round_trip, least_round_trip;
     instant_t queued_since; /* 0 unless the transfers have seen a clear queue at every look since */
-    duration_t queue; /* at the latest look */
+    duration_t queue;       /* at the latest look */
     uint32_t neighbours_delayed, neighbours_clear;
 
     struct site_span span;

@@ -60,8 +60,6 @@ def identities(messages):
 
 @pytest.mark.parametrize(("qos", "version"), [(1, 4), (2, 5)])
 def test_held_messages_follow_the_resends(broker, interruption, qos, version):
-    if interruption == STOCK_FORGETS_FLIGHT_STATE:
-        pytest.xfail("waiting messages are stored ahead of those that overtook them")
     subscriber = congested_subscriber(broker, qos=qos, clean=False, version=version)
     publisher = broker.connect()
     held = [("m/image", large(1)), ("m/image", b"caption"), ("m/image", large(2))]
