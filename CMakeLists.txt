@@ -16,7 +16,7 @@ find_package(Threads REQUIRED)
 pkg_check_modules(cjson REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(websockets REQUIRED IMPORTED_TARGET libwebsockets)
 
-set(folders plugin sim)
+set(folders plugin ctrl sim)
 if(LANES_TESTS)
     enable_testing()
     pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)

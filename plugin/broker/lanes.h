@@ -12,6 +12,7 @@ struct lanes {
     struct options options;
     struct timers timers;
     instant_t now; /* read at each turn, and for each new message */
+    instant_t started_at;
 
     struct subscriber *subscribers; /* one per session, online or not; a utlist DL list */
     uint64_t subscriber_count;
@@ -30,6 +31,8 @@ struct lanes {
     uint64_t stock_socket_bytes;
 
     struct paced_site *sites; /* a uthash table */
+    struct status *status;
+    struct control *control;
 };
 
 static inline instant_t lanes_read_clock(struct lanes *lanes)

@@ -14,6 +14,7 @@ struct option {
     uint64_t least, most; /* for sizes and times */
     bool takes_auto;      /* which is stored as 0 */
     bool live;            /* it can change while the broker runs */
+    bool secret;          /* its value is never shown */
 };
 
 struct option_type {

@@ -26,6 +26,9 @@ const struct option option_table[] = {
     {"keep_order", &option_filters, AT(rules.keep_order), .fallback = NULL},
     {"latest_only", &option_filters, AT(rules.latest_only), .fallback = NULL},
     {"site_prefix", &option_site_prefix, AT(site_prefix), .fallback = "/32 /64"},
+    {"http", &option_endpoint, AT(status.http), .fallback = "off"},
+    {"http_credential", &option_credential, AT(status.http_credential), .secret = true},
+    {"control_user", &option_users, AT(status.control_users), .fallback = NULL},
     {.name = NULL},
 };
 
@@ -38,6 +41,11 @@ const struct option *option_by_name(const char *name)
         if (strcasecmp(option->name, name) == 0)
             return option;
     return NULL;
+}
+
+const char *option_shown(const struct option *option, const char *value)
+{
+    return option->secret ? "(hidden)" : value;
 }
 
 static void report_unknown(const char *name, const char *value, char error[OPTION_ERROR_SIZE])
@@ -60,8 +68,8 @@ bool options_set(struct options *options, const char *name, const char *value, c
         return true;
     char allowed[OPTION_ALLOWED_SIZE];
     option->type->describe(option, allowed);
-    (void)snprintf(error, OPTION_ERROR_SIZE, "Invalid value \"%.200s\" for option %s: it must be %s.", value,
-                   option->name, allowed);
+    (void)snprintf(error, OPTION_ERROR_SIZE, "Invalid value \"%.200s\" for option %s: it must be %s.",
+                   option_shown(option, value), option->name, allowed);
     return false;
 }
 
@@ -77,7 +85,8 @@ static bool set_once(const struct mosquitto_opt *given, int index, char error[OP
     for (int i = 0; i < index && !option->type->repeatable; i++) {
         if (option_by_name(given[i].key) == option && strcmp(given[i].value, given[index].value) != 0) {
             (void)snprintf(error, OPTION_ERROR_SIZE, "Option %s is set twice, to \"%.200s\" and to \"%.200s\".",
-                           option->name, given[i].value, given[index].value);
+                           option->name, option_shown(option, given[i].value),
+                           option_shown(option, given[index].value));
             return false;
         }
     }
@@ -94,6 +103,7 @@ bool options_load(struct options *options, const struct mosquitto_opt *given, in
         valid = options_set(options, "keep_order", always_in_order[i], error);
     for (int i = 0; valid && i < count; i++)
         valid = options_set(options, given[i].key, given[i].value, error) && set_once(given, i, error);
+    valid = valid && status_options_agree(&options->status, error, OPTION_ERROR_SIZE);
     if (!valid)
         options_free(options);
     return valid;

@@ -3,6 +3,7 @@
 #define LANES_BROKER_OPTIONS_H
 
 #include "broker/option_types.h"
+#include "broker/status_options.h"
 #include "sched/classify.h"
 #include "sched/policy.h"
 
@@ -14,6 +15,7 @@ struct options {
     char *latency_topic;
     uint64_t probe_bytes;
     struct site_prefix site_prefix;
+    struct status_options status;
 };
 
 #define OPTION_ERROR_SIZE 768
@@ -35,6 +37,9 @@ bool options_set(struct options *options, const char *name, const char *value, c
 
 /* The value of a `live` option, as text that options_set() takes. Returns `text`. */
 char *options_get(const struct options *options, const struct option *option, char text[UNIT_TEXT_SIZE]);
+
+/* What may be shown of a value. */
+const char *option_shown(const struct option *option, const char *value);
 
 void options_free(struct options *options);
 

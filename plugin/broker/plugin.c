@@ -1,8 +1,10 @@
 /* The plugin's entry points. They only wire. */
 #include <stdlib.h>
 
+#include "broker/control.h"
 #include "broker/scheduler.h"
 #include "broker/socket.h"
+#include "broker/status.h"
 
 MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
 
@@ -61,6 +63,11 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
     if (error)
         return error;
     mosquitto_plugin_set_info(identifier, "lanes", LANES_VERSION);
+    error = status_start(lanes);
+    if (!error)
+        error = control_start(lanes, given, count);
+    if (error)
+        return error;
 
     char threshold[UNIT_TEXT_SIZE];
     lanes_log(MOSQ_LOG_INFO, "Messages above %s are large, and the policy is %s.",
@@ -75,6 +82,8 @@ int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int co
     struct lanes *lanes = userdata;
     if (!lanes)
         return MOSQ_ERR_SUCCESS;
+    control_stop(lanes);
+    status_stop(lanes);
     options_free(&lanes->options);
     free(lanes);
     return MOSQ_ERR_SUCCESS;

@@ -2,6 +2,7 @@
 
 #include "broker/admission.h"
 #include "broker/dispatch.h"
+#include "broker/status.h"
 
 static void *on_session_new(void *lanes, struct mosquitto *client)
 {
@@ -60,6 +61,8 @@ static int64_t on_turn(void *userdata)
     struct lanes *lanes = userdata;
     instant_t now = lanes_read_clock(lanes);
     instant_t next = timers_run(&lanes->timers, now);
+    if (status_turn(lanes))
+        return 0;
     return next == NEVER ? -1 : next - now;
 }
 

@@ -6,6 +6,7 @@
 
 #include "broker/discards.h"
 #include "broker/socket.h"
+#include "broker/status.h"
 
 static void decision_due(struct timer *timer)
 {
@@ -31,6 +32,7 @@ void subscriber_free(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
     discards_stop(subscriber);
+    status_forget(subscriber);
     DL_DELETE(lanes->subscribers, subscriber);
     lanes->subscriber_count--;
     mosquitto_free(subscriber);

@@ -1,0 +1,17 @@
+/* Prints the "data" of each command's response for a person to read. */
+#ifndef LANES_CTRL_PRINT_H
+#define LANES_CTRL_PRINT_H
+
+#include <cjson/cJSON.h>
+
+void print_status(const cJSON *data);
+void print_subscribers(const cJSON *data);
+void print_sites(const cJSON *data);
+void print_subscriber(const cJSON *data);
+void print_settings(const cJSON *data);
+void print_released(const cJSON *data);
+
+/* One value, or a repeatable option's values. */
+void print_setting(const cJSON *setting, const char *separator);
+
+#endif

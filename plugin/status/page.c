@@ -1,0 +1,36 @@
+#include "status/page.h"
+
+#include <string.h>
+
+/* C11 has no #embed, so the assembler includes the file, and ends it as a string. */
+#define EMBED(symbol, file)                                                                                         \
+    __asm__(".pushsection .rodata\n" #symbol ":\n.incbin \"" LANES_PAGE_DIR "/" file "\"\n.byte 0\n.popsection\n"); \
+    extern const char symbol[] __attribute__((visibility("hidden"))) /* NOLINT(bugprone-macro-parentheses) */
+
+EMBED(page_html, "index.html");
+EMBED(page_style, "style.css");
+EMBED(page_icon, "icon.svg");
+EMBED(page_main, "main.js");
+EMBED(page_charts, "charts.js");
+EMBED(page_words, "words.js");
+
+#define SCRIPT_TYPE "text/javascript; charset=utf-8"
+
+static const struct {
+    const char *path, *content_type, *content;
+} files[] = {
+    {"/", "text/html; charset=utf-8", page_html}, {"/style.css", "text/css; charset=utf-8", page_style},
+    {"/icon.svg", "image/svg+xml", page_icon},    {"/main.js", SCRIPT_TYPE, page_main},
+    {"/charts.js", SCRIPT_TYPE, page_charts},     {"/words.js", SCRIPT_TYPE, page_words},
+};
+
+bool page_find(const char *path, struct page_file *file)
+{
+    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
+        if (strcmp(path, files[i].path) == 0) {
+            *file = (struct page_file){files[i].content_type, files[i].content, strlen(files[i].content)};
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,48 @@
+/* Which subscribers a reader wants, and in what order. The page and the control commands share it. */
+#ifndef LANES_STATUS_QUERY_H
+#define LANES_STATUS_QUERY_H
+
+#include "status/snapshot.h"
+
+/* About 600 KB of JSON, which bounds the work for one answer. */
+#define QUERY_MAX_COUNT 1000
+/* Where a reader cannot page, as in Prometheus, it gets this many of the worst: about 2,000 series in all. */
+#define QUERY_WORST_COUNT 50
+
+enum query_sort {
+    SORT_WORST, /* Online first, then by the oldest message's wait, congestion and round trip */
+    SORT_BACKLOG,
+    SORT_ROUND_TRIP,
+    SORT_RATE, /* Slowest first */
+    SORT_DISCARDED,
+    SORT_CLIENTID,
+    SORT_COUNT
+};
+
+struct query {
+    enum query_sort sort;
+    size_t offset, count;
+    char search[NAME_MAX_BYTES + 1]; /* Part of a client id, address or site, in any letter case */
+    char site[NAME_MAX_BYTES + 1];   /* A whole site name */
+};
+
+#define QUERY_DEFAULT ((struct query){.sort = SORT_WORST, .count = 50})
+
+/* Sets sort, offset, count, search or site from text. Returns NULL, or a sentence on what is wrong. */
+const char *query_set(struct query *query, const char *name, const char *value);
+
+/* Pointers into a snapshot: all that match, of which first..end are the page asked for. */
+struct selection {
+    const void **items;
+    size_t total, first, end;
+};
+
+/* These return false if out of memory. Free `items` afterwards. Sites and bridges are always worst first. */
+bool query_subscribers(const struct query *query, const struct snapshot *snapshot, struct selection *selection);
+bool query_sites(const struct query *query, const struct snapshot *snapshot, struct selection *selection);
+bool query_bridges(const struct query *query, const struct snapshot *snapshot, struct selection *selection);
+
+/* NULL if there are none. */
+const struct subscriber_figures *query_worst_subscriber(const struct snapshot *snapshot);
+
+#endif
