@@ -1,0 +1,222 @@
+"""The status server: what it reports, whom it answers, and that no reader can harm the broker."""
+
+import base64
+import json
+import re
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from broker.harness import HOLDING, PATIENCE_S, ROOT, StartFailed, relieve, wait_until
+from broker.watching import AWKWARD_ID, LARGE_BYTES, Watched
+
+needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, from Prometheus")
+
+
+def promtool(*arguments, text=None):
+    result = subprocess.run(["promtool", *map(str, arguments)], input=text, text=True, capture_output=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def basic(credential):
+    return "Basic " + base64.b64encode(credential.encode()).decode()
+
+
+def test_metrics_follow_messages_from_held_to_sent(make_broker):
+    watched = Watched(make_broker(**HOLDING))
+    slow = watched.hold("slow", ["a", "b"])
+    slow.subscribe("small")
+    slow.publish("small", "12345")
+    assert slow.receive().topic == "small"
+
+    held = {
+        "lanes_congested_subscribers": 1,
+        "lanes_held_messages": 2,
+        "lanes_held_bytes": 2 * LARGE_BYTES,
+        'lanes_waiting_messages{lane="large"}': 2,
+        'lanes_waiting_messages{lane="small"}': 0,
+        'lanes_sent_bytes_total{lane="small"}': 5,
+        'lanes_wait_seconds_count{lane="small"}': 1,
+        'lanes_wait_seconds_count{lane="large"}': 0,
+        'lanes_client_waiting_bytes{client="slow",lane="large"}': 2 * LARGE_BYTES,
+        'lanes_client_info{client="slow",site="127.0.0.1",reason="congestion"}': 1,
+    }
+    metrics = watched.metrics()
+    assert {series: metrics.get(series) for series in held} == held
+    waited_s = metrics['lanes_oldest_wait_seconds{lane="large"}']
+    assert waited_s > 0
+
+    relieve(slow)
+    slow.receive_many(2)
+    metrics = watched.metrics()
+    assert metrics["lanes_held_bytes"] == metrics['lanes_waiting_bytes{lane="large"}'] == 0
+    assert metrics['lanes_sent_bytes_total{lane="large"}'] == 2 * LARGE_BYTES
+    assert metrics['lanes_wait_seconds_bucket{lane="large",le="+Inf"}'] == 2
+    assert metrics['lanes_wait_seconds_sum{lane="large"}'] >= waited_s
+
+
+def test_status_says_who_is_slow_and_why_but_shows_no_payload(make_broker):
+    watched = Watched(make_broker(**HOLDING, bulk="cam/#"))
+    watched.broker.connect("calm")
+    slow = watched.hold(AWKWARD_ID, [])
+    slow.subscribe("cam/#")
+    slow.publish('cam/"1"', "the secret picture")
+
+    status = watched.status()
+    worst = status["subscribers"][0]
+    assert (worst["clientid"], worst["reason"], worst["oldestTopic"]) == (AWKWARD_ID, "congestion", 'cam/"1"')
+    assert worst["roundTripSeconds"] > 0.1
+    assert status["slowest"] == worst
+    assert watched.status("search=CALM")["totalCount"] == 1
+    assert "secret" not in json.dumps(status) + watched.get("/metrics")
+
+
+def test_discards_are_counted_by_reason_and_client(make_broker):
+    watched = Watched(make_broker())
+    client = watched.broker.connect("picky", properties={"MaximumPacketSize": 100})
+    client.subscribe("t")
+    watched.broker.connect().publish("t", bytes(200))
+
+    wait_until(lambda: watched.metrics()['lanes_discarded_messages_total{reason="oversize"}'] == 1, "the discard")
+    assert watched.metrics()['lanes_client_discarded_messages_total{client="picky"}'] == 1
+    assert watched.status("sort=discarded")["subscribers"][0]["discarded"] == {"oversize": 1}
+
+
+@needs_promtool
+def test_metrics_are_valid_and_bounded_whatever_the_clients(make_broker):
+    watched = Watched(make_broker(**HOLDING))
+    promtool("check", "metrics", text=watched.get("/metrics"))
+
+    # The long ids differ only after the place where they are cut, which is inside a character.
+    for client_id in [AWKWARD_ID, "x" + "é" * 30_000 + "1", "x" + "é" * 30_000 + "2"]:
+        watched.hold(client_id, ["t"])
+    for _ in range(100):
+        watched.broker.connect()
+
+    text = watched.get("/metrics")
+    promtool("check", "metrics", text=text)
+    assert len([series for series in watched.metrics() if series.startswith("lanes_client_online{")]) == 50
+    assert text.count('lanes_client_online{client="xé') == 2
+    assert len(text) < 100_000
+
+
+@needs_promtool
+def test_alerts_fire_when_they_should():
+    promtool("test", "rules", ROOT / "test/broker/alerts_test.yml")
+
+
+@needs_promtool
+def test_dashboard_queries_parse(tmp_path):
+    panels = json.loads((ROOT / "config/grafana-dashboard.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel.get("targets", [])]
+    rules = [{"record": f"q{i}", "expr": query.replace("$__rate_interval", "1m")} for i, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")
+
+
+@pytest.mark.parametrize(
+    "file", ["config/grafana-dashboard.json", "config/prometheus-alerts.yml", "docs/monitoring.md"]
+)
+def test_metrics_that_files_name_exist(file):
+    source = "".join((ROOT / "plugin/status" / name).read_text() for name in ("figures.c", "prometheus.c"))
+    named = set(re.findall(r"\blanes_\w+[a-z]\b", (ROOT / file).read_text()))
+    assert named
+    assert named - set(re.findall(r"\blanes_\w+", source)) == set()
+
+
+def test_credential_guards_every_path(make_broker):
+    watched = Watched(make_broker(http_credential="ops:pä ss:word"))
+    wrong = ["", basic("ops:pä ss:wor"), basic("ops:pä ss:words"), "Basic", "Bearer x", "Basic " + "A" * 3000]
+    for path in ["/", "/main.js", "/metrics", "/status.json", "/missing"]:
+        for authorization in wrong:
+            response, body = watched.request(path, Authorization=authorization)
+            assert (response.status, "lanes_" in body) == (401, False)
+            assert response.headers["WWW-Authenticate"].startswith("Basic ")
+    response, body = watched.request("/metrics", Authorization=basic("ops:pä ss:word"), Host="broker.example")
+    assert (response.status, "lanes_info" in body) == (200, True)
+    assert "ss:word" not in watched.broker.log
+
+
+def test_without_a_credential_only_the_machines_own_names_are_answered(make_broker):
+    watched = Watched(make_broker())
+    hosts = {"localhost:1": 200, "LOCALHOST": 200, "[::1]:1": 200, "other.example": 403, "127.0.0.1.example:1": 403}
+    assert {host: watched.request("/", Host=host)[0].status for host in hosts} == hosts
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"http": "0.0.0.0:9883"}, "http_credential"),
+        ({"http": ":9883"}, "http_credential"),
+        ({"http": "[::]:9883"}, "http_credential"),
+        ({"http": "127.0.0.1"}, "ADDRESS:PORT"),
+        ({"http": "::1:9883"}, "ADDRESS:PORT"),
+        ({"http": "127.0.0.1:65536"}, "1 to 65535"),
+        ({"http": "127.0.0.1:9883", "http_credential": "hunter2"}, "USER:PASSWORD"),
+    ],
+)
+def test_bad_options_fail_the_check(make_broker, options, complaint):
+    result = make_broker(**options).test_config()
+    assert result.returncode != 0
+    assert complaint in result.stdout
+    assert "hunter2" not in result.stdout
+
+
+def test_a_port_in_use_stops_the_start(make_broker):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(StartFailed, match="Address already in use"):
+        make_broker(http=f"127.0.0.1:{taken.getsockname()[1]}").start()
+
+
+def test_bad_requests_get_their_reason(make_broker):
+    watched = Watched(make_broker())
+    for method, path, status, reason in [
+        ("POST", "/metrics", 405, "read-only"),
+        ("GET", "/mosquitto.conf", 404, "/metrics"),
+        ("GET", "/status.json?sort=colour", 400, "sort must be"),
+        ("GET", "/status.json?count=1001", 400, "up to 1000"),
+        ("GET", "/status.json?offset=-1", 400, "offset must be"),
+        ("GET", "/status.json?colour", 400, "parameters are"),
+    ]:
+        response, body = watched.request(path, method)
+        assert (response.status, reason in body) == (status, True), (path, body)
+    response, body = watched.request("/metrics", "HEAD")
+    assert (response.status, body) == (200, "")
+
+
+def test_readers_that_stall_or_vanish_harm_nobody(make_broker):
+    watched = Watched(make_broker(transports=["ws"]))
+    client = watched.broker.connect(transport="ws")
+    client.subscribe("t")
+    whole = b"GET /status.json HTTP/1.1\r\n\r\n"
+    upgrade = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    post = b"POST / HTTP/1.1\r\nContent-Length: 99\r\n\r\nhalf"
+
+    # More than the server takes at once.
+    readers = [socket.create_connection(("127.0.0.1", watched.port), PATIENCE_S) for _ in range(90)]
+    for reader, request in zip(readers, [b"", whole[:9], whole, whole * 3, upgrade, post, bytes(99)] * 8, strict=False):
+        reader.sendall(request)
+    client.publish("t", "through")
+    assert client.receive().payload == b"through"
+    for reader in readers:
+        reader.close()
+
+    def answers():
+        try:
+            return watched.status()["totalCount"] == 1
+        except ConnectionError:
+            return False
+
+    wait_until(answers, "room for another reader")
+
+
+def test_many_readers_at_once_while_clients_come_and_go(make_broker):
+    watched = Watched(make_broker())
+    with ThreadPoolExecutor(8) as pool:
+        answers = [pool.submit(watched.status) for _ in range(32)]
+        while not all(answer.done() for answer in answers):
+            watched.broker.connect().disconnect()
+    for answer in answers:
+        assert answer.result()["totalCount"] == answer.result()["broker"]["subscribersTotal"]
