@@ -59,6 +59,15 @@ static void describe_link(const struct subscriber *subscriber, struct subscriber
 /* Subscribers that do not take turns are still shown together, by address. */
 static struct site_figures describe_site(const struct subscriber *subscriber)
 {
+    const struct paced_site *site = subscriber->pacing.site;
+
+    if (site)
+        return (struct site_figures){
+            .name = site->name,
+            .transfers = site->turns.sending_count,
+            .width = site->turns.width.transfers,
+            .rate_bytes_per_second = known(site->turns.width.top_rate),
+        };
     return (struct site_figures){
         .name = subscriber->online ? mosquitto_client_address(subscriber->client) : NULL,
         .transfers = NAN,
