@@ -6,6 +6,7 @@
 #include "sim/trace.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,8 +83,8 @@ static void print_rows(const struct command *command, const struct row *rows, si
         double mean_s = row->large_s.mean;
         printf("%s", row->setting.policy->name);
         command_print_values(command, &row->setting, stdout);
-        printf(",%zu,%.3f,%.3f,%.3f,%.3f", command->seeds, mean_s, mean_s - row->margin_s, mean_s + row->margin_s,
-               row->held_share.mean);
+        printf(",%zu,%.3f,%.3f,%.3f,%.3f", command->seeds, mean_s, fmax(mean_s - row->margin_s, 0),
+               mean_s + row->margin_s, row->held_share.mean);
         if (command->model == MODEL_QUEUEING)
             printf(",%.3f,%.3f", row->small_mean_s.mean, row->small_p99_s.mean);
         if (row > rows && mean_s > row[-1].large_s.mean)

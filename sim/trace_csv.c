@@ -183,7 +183,7 @@ static bool read_cell(struct trace_reader *reader, struct table *table, const st
     const char *what = is_time ? "time" : "round trip";
     double unit_s;
 
-    if (column->index >= cells->count || cells->text[column->index][0] == '\0')
+    if (column->index < 0 || column->index >= cells->count || cells->text[column->index][0] == '\0')
         return trace_refuse(reader, "the %s is missing", what);
     char *text = cells->text[column->index];
     if (!normalise_number(text, table->separator))
@@ -230,7 +230,7 @@ static bool read_header(struct trace_reader *reader, struct table *table, const 
         *column = (struct column){i, unit_of_header(name)};
     }
     if (table->rtt.index == NO_COLUMN)
-        return trace_refuse(reader, "no column is named as a round trip; call it rtt_s or rtt_ms");
+        return trace_refuse(reader, "the line above the data names no round trip; call that column rtt_s or rtt_ms");
     if (table->time.index == NO_COLUMN && cells->count > 1)
         return trace_refuse(reader, "no column is named as a time; call it time_s");
     table->width = cells->count;
@@ -247,9 +247,16 @@ static bool lay_out_without_header(struct trace_reader *reader, struct table *ta
     return true;
 }
 
+/* A spreadsheet's #VALUE! or #N/A is not a comment. */
+static bool is_comment(const char *line)
+{
+    line += strspn(line, " \t\"");
+    return line[0] == '#' && !(isupper((unsigned char)line[1]) && (isupper((unsigned char)line[2]) || line[2] == '/'));
+}
+
 static bool is_blank(const char *line)
 {
-    return line[strspn(line, " \t,;|\"")] == '\0' || line[strspn(line, " \t\"")] == '#';
+    return line[strspn(line, " \t,;|\"")] == '\0' || is_comment(line) || strncmp(line, "```", strlen("```")) == 0;
 }
 
 /* Whether a line is a row of data. Under a header that names both columns one number is enough, so that a bad first
@@ -291,8 +298,10 @@ static bool find_layout(struct trace_reader *reader, struct table *table, struct
 
     cells->count = 0;
     while ((line = trace_next_line(reader)) && (is_blank(line) || !is_data(line, header))) {
-        if (!is_blank(line)) {
-            header = line;
+        /* NumPy and gnuplot write the header as a comment. */
+        bool commented_header = !header && is_comment(line) && names_rtt(line) && unit_of_header(line) > 0;
+        if (!is_blank(line) || commented_header) {
+            header = line + strspn(line, "# ");
             header_line = reader->line;
         }
     }

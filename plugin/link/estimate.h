@@ -85,6 +85,8 @@ void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64
 bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed);
 /* The same, where chance loss set the pace: however slow, that is how this link is. */
 void link_transferred_despite_loss(struct link_estimate *link, uint64_t bytes, duration_t elapsed);
+/* The next such sample is still being taken, so the last one stands until then. */
+void link_transfer_continues(struct link_estimate *link, instant_t until);
 
 void link_path_rtt(struct link_estimate *link, duration_t min_rtt);
 

@@ -85,10 +85,14 @@ instant_t meter_read(struct meter *meter, struct link_estimate *link, const stru
         sample(meter, link, &mark);
     }
     meter->read = mark;
-    if (!arrived)
-        return next_reading(meter, link, tcp, now);
-    meter->large_ends_at_byte = 0;
-    return NEVER;
+    if (arrived) {
+        meter->large_ends_at_byte = 0;
+        return NEVER;
+    }
+    instant_t next = next_reading(meter, link, tcp, now);
+    if (meter->sampled.at > meter->started_at)
+        link_transfer_continues(link, next + LONGEST_PAUSE);
+    return next;
 }
 
 void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
@@ -108,7 +112,7 @@ instant_t meter_start(struct meter *meter, struct link_estimate *link, const str
     meter_read(meter, link, tcp, now);
     if (!meter_running(meter)) {
         meter->sampled = meter->read = mark_of(tcp, now);
-        meter->progressed_at = now;
+        meter->started_at = meter->progressed_at = now;
     }
     /* An earlier message may not have reached the socket yet. */
     if (meter->large_ends_at_byte < tcp->written_bytes)

@@ -33,6 +33,7 @@ struct meter {
     uint64_t large_ends_at_byte; /* 0 when every large message has been acknowledged */
     struct meter_mark sampled;   /* where the last sample ended */
     struct meter_mark read;      /* the latest reading */
+    instant_t started_at;
     instant_t progressed_at;
     uint32_t resent_before_probe;
     bool queue_seen; /* since the last sample */
