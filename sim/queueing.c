@@ -147,17 +147,19 @@ static instant_t send_what_is_due(struct run *run)
         instant_t small_at = due_at(&run->small, run->small.sent);
         instant_t large_at = due_at(&run->large, run->large.sent);
         instant_t probe_at = policy_probe_due(&run->policy, &run->prober, &run->link, meter_running(&run->meter));
+        bool in_order = run->policy.policy == &stock;
 
-        if (run->policy.policy == &stock && large_at <= earlier(small_at, run->now))
-            send_message(run, LARGE);
-        else if (small_at <= run->now)
+        if (small_at <= run->now && !(in_order && large_at <= small_at)) {
             send_message(run, SMALL);
-        else if (probe_at <= run->now)
+        } else if (probe_at <= run->now) {
             send_probe(run);
-        else if (large_at <= run->now && (large_at = held_until(run)) <= run->now)
+        } else {
+            if (large_at <= run->now && !in_order)
+                large_at = held_until(run);
+            if (large_at > run->now)
+                return earlier(earlier(small_at, large_at), probe_at);
             send_message(run, LARGE);
-        else
-            return earlier(earlier(small_at, large_at), probe_at);
+        }
     }
     return NEVER;
 }

@@ -23,6 +23,7 @@
 struct link_probes {
     struct calm calm_s;
     struct calm calm_before_run_s; /* to go back to, if a run of slow probes proves to be more than chance loss */
+    struct calm former_calm_s;     /* before a spell became the new normal, in case the link comes back */
     float latest_s;                /* 0 unless the subscriber is being probed */
     float excused_s;               /* how much of the outstanding probe's time may be our own doing */
     uint32_t bytes;

@@ -38,8 +38,11 @@ void link_path_rtt(struct link_estimate *link, duration_t min_rtt)
 
 static void accept_new_normal(struct link_estimate *link, instant_t now)
 {
-    if (link->probes.slow)
+    if (link->probes.slow) {
+        if (!calm_known(&link->probes.former_calm_s))
+            link->probes.former_calm_s = link->probes.calm_s;
         calm_restart(&link->probes.calm_s, link->probes.latest_s);
+    }
     if (acks_slow(link, now))
         calm_restart(&link->acks.calm_s, link->acks.standing_s);
     if (link->transfers.slow)
@@ -172,6 +175,10 @@ static void take_calm_probe(struct link_estimate *link, instant_t now, double ro
         spells_dismiss(&link->spells);
     }
     spells_saw_calm(&link->spells, now);
+    if (calm_known(&probes->former_calm_s) && round_trip_s < limit_s(&probes->former_calm_s)) {
+        probes->calm_s = probes->former_calm_s;
+        probes->former_calm_s = (struct calm){0};
+    }
     if (probes->excused_s == 0)
         calm_add(&probes->calm_s, round_trip_s, 1);
     probes->latest_s = (float)round_trip_s;

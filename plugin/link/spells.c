@@ -4,9 +4,9 @@
 
 #define DECISECOND (100 * MILLISECOND)
 #define NEVER_ENDED UINT16_MAX
-/* Beside its own past, a link is credited with one spell of exponential length, with the mean of Tseng et al. */
+/* Beside its own past, a link is credited with two spells of exponential length, with the mean of Tseng et al. */
 #define PRIOR_MEAN_S 17.5
-#define PRIOR_WEIGHT 1.0
+#define PRIOR_WEIGHT 2.0
 
 void spells_init(struct spells *spells)
 {

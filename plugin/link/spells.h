@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#define SPELLS_REMEMBERED 16
+#define SPELLS_REMEMBERED 32
 /* A spell this old is the link's new normal. It leaves a slow sample time to say so within a minute. */
 #define SPELL_LIMIT (45 * SECOND)
 

@@ -134,6 +134,16 @@ static void test_congestion_does_not_drag_the_threshold_up(void **state)
     }
 }
 
+static void test_a_link_that_comes_back_has_its_old_threshold_at_once(void **state)
+{
+    (void)state;
+    probes(10, CALM_PROBE);
+    probes(100, SECOND);
+    assert_false(congested());
+    probes(1, CALM_PROBE);
+    assert_near(link_threshold(&link, 0), CALM_PROBE + 20 * MILLISECOND);
+}
+
 static void test_a_link_first_seen_congested_learns_its_calm(void **state)
 {
     (void)state;
@@ -331,6 +341,7 @@ int main(void)
         cmocka_unit_test_setup(test_threshold_is_at_least_20_ms_above_the_calm_mean, set_up),
         cmocka_unit_test_setup(test_threshold_is_four_deviations_above_a_jittery_mean, set_up),
         cmocka_unit_test_setup(test_congestion_does_not_drag_the_threshold_up, set_up),
+        cmocka_unit_test_setup(test_a_link_that_comes_back_has_its_old_threshold_at_once, set_up),
         cmocka_unit_test_setup(test_a_link_first_seen_congested_learns_its_calm, set_up),
         cmocka_unit_test_setup(test_a_slow_probe_with_prompt_acks_is_a_lack_of_rate, set_up),
         cmocka_unit_test_setup(test_a_slow_probe_with_slow_acks_is_a_queue, set_up),
