@@ -6,8 +6,8 @@
 #include <string.h>
 
 #define LABEL "%-14s"
-/* A UUID fits. A longer name is printed whole, and pushes its own row out. */
-#define MAX_NAME_COLUMNS 40
+/* The ids that Mosquitto makes up fit. A longer name is printed whole, and pushes its own row out. */
+#define MAX_NAME_COLUMNS 41
 
 /* Returned by value, so that several fit in one printf(). */
 struct text {

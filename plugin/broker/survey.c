@@ -3,6 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+/* The size of message whose slowdown scales a congested link's rate: large enough that delay counts for little. */
+#define RATE_BYTES MEGABYTE
+
 bool survey_is_held(const struct subscriber *subscriber)
 {
     enum wait_reason reason = subscriber_wait_reason(subscriber);
@@ -54,6 +57,15 @@ static void describe_link(const struct subscriber *subscriber, struct subscriber
     figures->round_trip_seconds = subscriber->online ? known(to_seconds(link_latest(link, lanes->now))) : NAN;
     figures->calm_round_trip_seconds = known(to_seconds(link_round_trip(link, lanes->options.probe_bytes)));
     figures->rate_bytes_per_second = known(link_rate_bytes_per_s(link));
+    if (!subscriber->congested)
+        return;
+
+    /* No probe can be sent while a large message crawls, so the latest may be from before the trouble. */
+    duration_t probe_now = link_round_trip_now(link, lanes->options.probe_bytes, lanes->now);
+    figures->round_trip_seconds = fmax(figures->round_trip_seconds, known(to_seconds(probe_now)));
+    double slowdown =
+        known(link_round_trip_now(link, RATE_BYTES, lanes->now)) / known(link_round_trip(link, RATE_BYTES));
+    figures->rate_bytes_per_second /= fmax(slowdown, 1);
 }
 
 /* Subscribers that do not take turns are still shown together, by address. */

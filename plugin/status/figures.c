@@ -105,7 +105,7 @@ const struct figure subscriber_table[] = {
     {"calm_round_trip/seconds", SUBSCRIBER(calm_round_trip_seconds), "lanes_client_calm_round_trip_seconds", NULL,
      "The same round trip while the link is calm."},
     {"rate/bytes_per_second", SUBSCRIBER(rate_bytes_per_second), "lanes_client_rate_bytes_per_second", NULL,
-     "The rate of the link while it is calm."},
+     "The estimated rate of its link."},
     {"small/waiting/messages", SUBSCRIBER(lanes[LANE_SMALL].waiting_messages), "lanes_client_waiting_messages", SMALL,
      "Messages not yet sent to the subscriber."},
     {"large/waiting/messages", SUBSCRIBER(lanes[LANE_LARGE].waiting_messages), "lanes_client_waiting_messages", LARGE,

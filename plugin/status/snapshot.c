@@ -104,6 +104,7 @@ static struct site_figures *find_or_add_site(struct snapshot *snapshot, const st
     *site = *given;
     site->name = copy_name(snapshot, given->name, HASH_COUNT(snapshot->sites));
     site->round_trip_seconds = NAN;
+    site->rate_is_shared = !isnan(given->rate_bytes_per_second);
     HASH_ADD_KEYPTR(hh, snapshot->sites, site->name, strlen(site->name), site);
     snapshot->incomplete |= !site->hh.tbl;
     return site;
@@ -118,6 +119,8 @@ static void add_to_site(struct site_figures *site, struct subscriber_figures *me
     site->waiting_bytes += figures_waiting_bytes(member->lanes);
     site->held_messages += member->held_messages;
     site->oldest_wait_seconds = fmax(site->oldest_wait_seconds, figures_oldest_wait(member->lanes));
+    if (!site->rate_is_shared)
+        site->rate_bytes_per_second = fmax(site->rate_bytes_per_second, member->rate_bytes_per_second);
     site->round_trip_seconds = fmax(site->round_trip_seconds, member->round_trip_seconds);
 }
 

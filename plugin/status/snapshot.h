@@ -41,6 +41,7 @@ struct site_figures {
     double transfers, width; /* Not known where the members do not take turns */
     uint64_t waiting_messages, waiting_bytes, held_messages;
     double oldest_wait_seconds, round_trip_seconds, rate_bytes_per_second;
+    bool rate_is_shared; /* Measured over all members. Otherwise it is the fastest member's */
 };
 
 struct bridge_entry {

@@ -4,6 +4,7 @@ const SVG = "http://www.w3.org/2000/svg";
 const WIDTH = 300;
 const HEIGHT = 100;
 export const WINDOW_SECONDS = 300;
+const SMOOTHED_SAMPLES = 5;
 const SHORTEST_WINDOW_SECONDS = 60;
 
 export function element(tag, className, ...children) {
@@ -19,9 +20,12 @@ function shape(tag, attributes) {
   return node;
 }
 
-// A counter's samples as change per second.
+// A counter's samples as change per second, over a few of them so that periodic traffic does not flicker.
 export function perSecond(times, totals) {
-  return totals.map((total, i) => (i && times[i] > times[i - 1] ? (total - totals[i - 1]) / (times[i] - times[i - 1]) : 0));
+  return totals.map((total, i) => {
+    const earlier = Math.max(0, i - SMOOTHED_SAMPLES);
+    return i ? (total - totals[earlier]) / (times[i] - times[earlier]) : 0;
+  });
 }
 
 // Each of `lines` has a label, a tone, values that match `times`, and perhaps `now` to show in the legend.

@@ -1,7 +1,7 @@
 // Fetches one page of subscribers a second and shows it. The broker sorts and searches, so size does not matter here.
 
 import { chart, element, perSecond, WINDOW_SECONDS } from "./charts.js";
-import { alarms, bytes, catchUp, count, discards, explain, headline, longestWait, plural, rate, seconds } from "./words.js";
+import { alarms, bytes, catchUp, count, discards, explain, headline, isBehind, longestWait, plural, rate, seconds } from "./words.js";
 
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 10000;
@@ -79,7 +79,7 @@ function showCharts({ broker, history }) {
       gauge(`of ${bytes(broker.spoolLimitBytes)} disk`, "plain", "spoolUsedBytes"),
     ]),
     chart("Discarded", (value) => `${count(value)}/s`, times, [
-      flow(`· ${count(broker.discardedTotal)} since the start`, "bad", "discardedTotal"),
+      flow(`· ${count(broker.discardedTotal)} since the start`, broker.discardedTotal ? "bad" : "plain", "discardedTotal"),
     ]),
   );
 }
@@ -89,13 +89,14 @@ function subscriberRow(subscriber) {
   const { tone, label, cause } = explain(subscriber);
   const name = button(clientid, { open: view.open === clientid ? "" : clientid });
   name.setAttribute("aria-expanded", view.open === clientid);
-  const backlog = [small && `${count(small)} small`, large && `${count(large)} large`].filter(Boolean).join(", ");
+  const behind = isBehind(subscriber);
+  const backlog = behind && [small && `${count(small)} small`, large && `${count(large)} large`].filter(Boolean).join(", ");
   return element(
     "tr",
     "",
     cell("", name, subscriber.site ?? subscriber.address),
-    cell("", element("span", "", tag(tone, label), cause), subscriber.oldestTopic),
-    waitCell(longestWait(subscriber), small && large ? `small ${seconds(subscriber.smallWaitSeconds)}` : ""),
+    cell("", element("span", "", tag(tone, label), cause), behind && subscriber.oldestTopic),
+    waitCell(behind && longestWait(subscriber), behind && large && subscriber.smallWaitSeconds ? `small ${seconds(subscriber.smallWaitSeconds)}` : ""),
     cell("number", backlog ? bytes(subscriber.smallWaitingBytes + subscriber.largeWaitingBytes) : "–", backlog),
     cell(
       congested ? "number warn" : "number",

@@ -20,6 +20,7 @@ export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "
 export const bytes = (value) => scaled(value, 1024, ["B", "KB", "MB", "GB", "TB"]);
 export const rate = (bytesPerSecond) => scaled(bytesPerSecond && 8 * bytesPerSecond, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
 export const longestWait = (figures) => Math.max(figures.smallWaitSeconds, figures.largeWaitSeconds);
+export const isBehind = (subscriber) => subscriber.heldMessages > 0 || longestWait(subscriber) >= MOVING_SECONDS;
 
 export function seconds(value) {
   if (value === null) return UNKNOWN;
@@ -40,7 +41,7 @@ const REASONS = {
   probe: ["warn", "held", "testing the link", "A probe is finding out whether its link is calm."],
   site: ["large", "held", "its site's link is in use", "Subscribers at its site take turns at large messages."],
   window: ["bad", "blocked", "waiting for acks", "It has not acknowledged earlier messages, and no in-flight slot is free."],
-  socket: ["large", "sending", "as fast as it reads", "Earlier data has not left yet: its link is full, or it is not reading."],
+  socket: ["large", "sending", "earlier data is still leaving", "It is behind earlier data: the link is full, or the client is not reading."],
   order: ["large", "sending", "small messages first", "Small messages are going ahead of this one."],
   offline: ["plain", "offline", "", "It is not connected. Its session keeps these messages."],
 };
@@ -49,8 +50,7 @@ function state(subscriber) {
   const { reason, online, congested, stalled } = subscriber;
   if (!online) return REASONS.offline;
   if (stalled) return ["bad", "stalled", "takes nothing", "It is connected, but has stopped taking its messages."];
-  const waits = subscriber.heldMessages || longestWait(subscriber) >= MOVING_SECONDS;
-  if (waits) return REASONS[reason] ?? ["plain", reason, "", ""];
+  if (isBehind(subscriber)) return REASONS[reason] ?? ["plain", reason, "", ""];
   return congested ? ["warn", "congested", "nothing waits", "Its link is congested."] : ["good", "calm", "", ""];
 }
 
