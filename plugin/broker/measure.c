@@ -27,6 +27,7 @@ static bool read_tcp(const struct subscriber *subscriber, struct tcp_reading *tc
         .rtt = socket.round_trip,
         .min_rtt = socket.least_round_trip,
         .resent = socket.retransmits,
+        .site_transfers = subscriber->pacing.site ? subscriber->pacing.site->turns.sending_count : 0,
     };
     return true;
 }
@@ -72,13 +73,20 @@ static void excuse_probe(struct subscriber *subscriber)
     link_probe_excuse(&subscriber->link, subscriber->lanes->now - subscriber->measure.probe_checked_at);
 }
 
+/* The published policies take a probe as it comes. The others leave the site's own queue to pacing. */
+static bool probe_met_our_site(const struct subscriber *subscriber)
+{
+    return subscriber_settings(subscriber).policy->spares_probes &&
+           pacing_was_busy(subscriber, subscriber->measure.probe_sent_at);
+}
+
 void measure_check_probe(struct subscriber *subscriber)
 {
     struct measure *measure = &subscriber->measure;
     instant_t now = subscriber->lanes->now;
     if (!measure->probe_outstanding || now < measure->probe_check_due)
         return;
-    if (socket_has_unread(mosquitto_client_socket(subscriber->client)))
+    if (probe_met_our_site(subscriber) || socket_has_unread(mosquitto_client_socket(subscriber->client)))
         excuse_probe(subscriber);
     read_meter(subscriber);
     measure->probe_checked_at = now;
@@ -264,7 +272,7 @@ static void probe_acked(struct subscriber *subscriber)
     measure->probe_outstanding = false;
     if (!measure->prober.started)
         return;
-    if (now > measure->probe_check_due + TIMER_SLACK)
+    if (now > measure->probe_check_due + TIMER_SLACK || probe_met_our_site(subscriber))
         excuse_probe(subscriber);
     read_meter(subscriber);
     prober_acked(&measure->prober);

@@ -82,10 +82,10 @@ void link_probes_ended(struct link_estimate *link);
 void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
 /* The same, where TCP was not starting up: it had filled a queue, or was well under way. */
 void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
-/* Whether such a transfer would count as congestion. */
+/* The same, where chance loss or our own traffic set the pace: however slow, that is how this link is. */
+void link_transferred_as_usual(struct link_estimate *link, uint64_t bytes, duration_t elapsed);
+/* Whether a steady transfer would count as congestion. */
 bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed);
-/* The same, where chance loss set the pace: however slow, that is how this link is. */
-void link_transferred_despite_loss(struct link_estimate *link, uint64_t bytes, duration_t elapsed);
 /* The next such sample is still being taken, so the last one stands until then. */
 void link_transfer_continues(struct link_estimate *link, instant_t until);
 

@@ -26,20 +26,30 @@ static duration_t time_between(const struct meter_mark *from, const struct meter
     return earlier(to->at - from->at, to->busy - from->busy + KERNEL_TICK);
 }
 
+/* Whether the transfer was slow only because it had to share the link with the site's others. */
+static bool had_its_share(const struct meter *meter, const struct link_estimate *link, uint64_t bytes,
+                          duration_t elapsed)
+{
+    return meter->most_transfers > 1 && link_transfer_is_slow(link, bytes, elapsed) &&
+           !link_transfer_is_slow(link, bytes * meter->most_transfers, elapsed);
+}
+
 static void sample(struct meter *meter, struct link_estimate *link, const struct meter_mark *to)
 {
     uint64_t bytes = bytes_between(&meter->sampled, to);
     duration_t elapsed = time_between(&meter->sampled, to);
-
     /* Packets lost with no queue in sight were lost by chance, and waiting would not spare the next ones. */
-    if (meter->queue_seen)
+    bool chance_loss = !meter->queue_seen && to->resent != meter->sampled.resent;
+
+    if (chance_loss || had_its_share(meter, link, bytes, elapsed))
+        link_transferred_as_usual(link, bytes, elapsed);
+    else if (meter->queue_seen)
         link_transferred_steadily(link, to->at, bytes, elapsed);
-    else if (to->resent != meter->sampled.resent)
-        link_transferred_despite_loss(link, bytes, elapsed);
     else
         link_transferred(link, to->at, bytes, elapsed);
     meter->sampled = *to;
     meter->queue_seen = false;
+    meter->most_transfers = 0;
 }
 
 /* Whether a slow link ran at its calm rate since the last reading. A longer sample would hide that. */
@@ -72,6 +82,8 @@ instant_t meter_read(struct meter *meter, struct link_estimate *link, const stru
     struct meter_mark mark = mark_of(tcp, now);
     bool arrived = tcp->acked_bytes >= meter->large_ends_at_byte;
     meter->queue_seen |= tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
+    if (tcp->site_transfers > meter->most_transfers)
+        meter->most_transfers = tcp->site_transfers;
     if (bytes_between(&meter->read, &mark) > 0)
         meter->progressed_at = now;
 

@@ -19,6 +19,7 @@ struct tcp_reading {
     duration_t rtt;
     duration_t min_rtt;
     uint32_t resent;
+    uint32_t site_transfers; /* ours that share the link at present, this one included; 0 if unknown */
 };
 
 struct meter_mark {
@@ -36,7 +37,8 @@ struct meter {
     instant_t started_at;
     instant_t progressed_at;
     uint32_t resent_before_probe;
-    bool queue_seen; /* since the last sample */
+    uint32_t most_transfers; /* since the last sample */
+    bool queue_seen;         /* since the last sample */
 };
 
 /* Whether a large message is still on its way, so that whatever is sent now waits behind it. */

@@ -4,6 +4,8 @@
 
 /* Probes take at most one part in so many of a calm link's time. */
 #define THRIFT 40
+/* In congestion they are what ends a hold, but the probes of a whole site must not fill what is left of the link. */
+#define CONGESTED_THRIFT 4
 
 void prober_start(struct prober *prober, instant_t now)
 {
@@ -46,11 +48,16 @@ instant_t prober_due(const struct prober *prober, const struct link_estimate *li
 
 duration_t prober_thrifty_interval(const struct link_estimate *link, duration_t interval)
 {
+    const struct link_probes *probes = &link->probes;
     double rate = link_rate_bytes_per_s(link);
 
-    if (rate == 0 || link->probes.slow || link->transfers.slow)
+    if (probes->slow) {
+        duration_t excess = from_seconds(probes->latest_s - probes->calm_s.mean);
+        return later(interval, earlier(CONGESTED_THRIFT * excess, CONGESTED_THRIFT * interval));
+    }
+    if (rate == 0 || link->transfers.slow)
         return interval;
-    return later(interval, from_seconds(fmin(THRIFT * link->probes.bytes / rate, to_seconds(PROBER_LINGER))));
+    return later(interval, from_seconds(fmin(THRIFT * probes->bytes / rate, to_seconds(PROBER_LINGER))));
 }
 
 void prober_sent(struct prober *prober, instant_t now)

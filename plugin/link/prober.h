@@ -32,7 +32,7 @@ void prober_saw_large(struct prober *prober, instant_t now);
 /* When the next probe is due, which may be past; NEVER if none is. */
 instant_t prober_due(const struct prober *prober, const struct link_estimate *link, duration_t interval);
 
-/* `interval`, or on a calm link that is slow or lossy as much longer as keeps probes from crowding out messages. */
+/* `interval`, or on a thin link as much longer as keeps probes from crowding out messages. */
 duration_t prober_thrifty_interval(const struct link_estimate *link, duration_t interval);
 
 void prober_sent(struct prober *prober, instant_t now);

@@ -221,7 +221,7 @@ static void add_calm_transfer(struct link_estimate *link, uint64_t bytes, durati
     calm_add(&link->transfers.calm_s_per_byte, pace, fmin((double)bytes / TELLING_TRANSFER_BYTES, 1));
 }
 
-void link_transferred_despite_loss(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+void link_transferred_as_usual(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
 {
     if ((double)bytes > FIRST_WINDOW_BYTES && elapsed > 0 && !link->transfers.slow)
         add_calm_transfer(link, bytes, elapsed);

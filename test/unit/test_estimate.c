@@ -180,7 +180,7 @@ static void test_chance_loss_is_not_congestion(void **state)
         probe(CALM_PROBE + (lost ? BASE : 0), lost);
         assert_false(congested());
     }
-    link_transferred_despite_loss(&link, LARGE_BYTES, 20 * CALM_TRANSFER);
+    link_transferred_as_usual(&link, LARGE_BYTES, 20 * CALM_TRANSFER);
     assert_false(congested());
 }
 

@@ -113,6 +113,16 @@ static void test_loss_without_a_queue_is_how_the_link_is(void **state)
     assert_true(link_rate_bytes_per_s(&link) < CALM_BYTES_PER_S / 2.0);
 }
 
+static void test_a_share_of_a_busy_site_is_not_congestion(void **state)
+{
+    (void)state;
+    tcp.site_transfers = CALM_BYTES_PER_S / SLOW_BYTES_PER_S;
+    tcp.rtt = 10 * BASE;
+    start();
+    run(SLOW_BYTES_PER_S, 10 * SECOND, 0);
+    assert_false(link_congested(&link, 0, now));
+}
+
 static void test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted(void **state)
 {
     (void)state;
@@ -138,6 +148,7 @@ int main(void)
         cmocka_unit_test_setup(test_a_dip_shows_in_mid_message_and_without_a_break, set_up),
         cmocka_unit_test_setup(test_a_recovery_shows_in_the_tail_of_a_message, set_up),
         cmocka_unit_test_setup(test_loss_without_a_queue_is_how_the_link_is, set_up),
+        cmocka_unit_test_setup(test_a_share_of_a_busy_site_is_not_congestion, set_up),
         cmocka_unit_test_setup(test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
