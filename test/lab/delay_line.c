@@ -4,7 +4,8 @@
  *
  * It prints "ready" once both devices exist. They vanish when standard input closes. Each line of standard input
  * sets one direction (0 is FROM to TO): "DIRECTION DELAY_S LOSS_AFTER_PASS LOSS_AFTER_LOSS". The last two are the
- * probabilities of Gilbert's model; equal values give independent losses. */
+ * probabilities of Gilbert's model; equal values give independent losses. The line "?" asks for "PACKETS LATE": how
+ * many it has carried, and how many of those a busy machine made late. */
 #include "load/support.h"
 
 #include <fcntl.h>
@@ -25,6 +26,9 @@ enum {
     QUEUE_MAX_PACKETS = 250000,
 };
 
+/* A fifth of the shortest delay in the main scenarios. */
+#define LATE_NS (5 * NS_PER_MS)
+
 struct packet {
     struct packet *next;
     int64_t due_ns;
@@ -39,7 +43,7 @@ struct direction {
     bool lost_last;
     uint64_t random_state;
     struct packet *head, *tail;
-    size_t queued;
+    size_t queued, carried, late;
 };
 
 static int open_device(const char *kind, const char *namespace_path, const char *name)
@@ -89,6 +93,8 @@ static int64_t release_packets(struct direction *way, int64_t now_ns)
         struct packet *packet = way->head;
         way->head = packet->next;
         way->queued--;
+        way->carried++;
+        way->late += now_ns - packet->due_ns > LATE_NS;
         /* A device that is down refuses the packet, as a cut wire would. */
         ssize_t written = write(way->to_fd, packet->bytes, packet->length);
         (void)written;
@@ -97,11 +103,15 @@ static int64_t release_packets(struct direction *way, int64_t now_ns)
     return way->head ? way->head->due_ns : NEVER_NS;
 }
 
-static bool read_setting(struct direction ways[2])
+static bool read_command(struct direction ways[2])
 {
     char line[256];
     if (!fgets(line, sizeof line, stdin))
         return false;
+    if (line[0] == '?') {
+        announce("%zu %zu", ways[0].carried + ways[1].carried, ways[0].late + ways[1].late);
+        return true;
+    }
     char *rest = line;
     struct direction *way = &ways[strtol(rest, &rest, 10) != 0];
     way->delay_ns = (int64_t)(strtod(rest, &rest) * NS_PER_S);
@@ -133,7 +143,7 @@ int main(int argc, char **argv)
         struct timespec wait = to_timespec(later(0, due_ns - monotonic_ns()));
         if (ppoll(watched, 3, due_ns == NEVER_NS ? NULL : &wait, NULL) < 0)
             continue;
-        if (watched[2].revents && !read_setting(ways))
+        if (watched[2].revents && !read_command(ways))
             return 0;
         for (int i = 0; i < 2; i++) {
             if (watched[i].revents & POLLERR)

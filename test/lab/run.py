@@ -23,6 +23,8 @@ from lab.system import Process, Trees
 POLL_S = 0.05
 # Beyond this the load generator's own lateness would show in the latency of small messages.
 NOTABLE_LAG_S = 0.1
+# Beyond this, late packets could decide a p99.
+NOTABLE_LATE_SHARE = 0.01
 
 
 class Cancelled(Exception):
@@ -177,6 +179,9 @@ class Run:
             packets, carried_bytes = wire.carried()
             result.link_packets += packets - packets_before
             result.link_bytes += carried_bytes - bytes_before
+        late = max((wire.delay_line.late_share() for wire in network.all_wires if wire.delay_line), default=0)
+        if late > NOTABLE_LATE_SHARE:
+            result.notes.append(f"the machine was busy: a link delivered {late:.0%} of its packets over 5 ms late")
         for broker, before_s in zip(self._brokers, cpu_before_s, strict=True):
             result.broker_cpu_s[broker.role] = broker.cpu_s() - before_s
             result.holds += [hold._replace(time_s=hold.time_s - self._zero_s) for hold in broker.holds]

@@ -49,6 +49,11 @@ class DelayLine(Process):
         places = [word for where, device in ends for word in (where.path, device)]
         super().__init__(trees.tool("lanes-delay"), kind, seed, *places, niceness=WIRE_NICENESS)
 
+    def late_share(self) -> float:
+        self.tell("?")
+        carried, late = map(int, self.output.readline().split())
+        return late / max(1, carried)
+
     def set(self, *ways: Direction) -> None:
         for index, way in enumerate(ways):
             self.tell(f"{index} {way.delay_s} {way.loss_after_pass} {way.loss_after_loss}")
