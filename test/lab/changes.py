@@ -2,10 +2,14 @@
 
 import heapq
 import itertools
+import threading
+import time
 from collections.abc import Iterator
 
 from lab.network import Network
 from lab.scenario import Change, Scenario
+from lab.shaping import WIRE_NICENESS
+from lab.system import set_niceness
 
 # Keeps a rounding error from putting a repeat's first instant into the period before it.
 _MARGIN_S = 1e-6
@@ -48,3 +52,16 @@ def apply(scenario: Scenario, network: Network, now_s: float) -> None:
             wire.set_outage(any(change.outage for change in active))
             if any(change.reset and _age_s(change, now_s) < 2 * _MARGIN_S for change in active):
                 wire.reset_connections()
+
+
+def play(scenario: Scenario, network: Network, zero_s: float, ended: threading.Event) -> float:
+    """Needs a thread of its own, so that nothing makes a change late. Returns how late the latest was."""
+    set_niceness(threading.get_native_id(), WIRE_NICENESS)
+    worst_lag_s = 0.0
+    for moment_s in moments(scenario):
+        # The first comes early, so that it is in force when the load begins.
+        if moment_s and ended.wait(zero_s + moment_s - time.monotonic()):
+            break
+        apply(scenario, network, moment_s)
+        worst_lag_s = max(worst_lag_s, time.monotonic() - zero_s - moment_s)
+    return worst_lag_s

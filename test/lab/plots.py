@@ -129,7 +129,11 @@ def plot_timeline(comparison: Comparison, title: str, path: Path) -> None:
             points = _thinned(deliveries[name])
             panel.plot([each.due_s for each in points], [each.latency_s for each in points], ".", ms=4, color=colour)
     titles = [f"latency of {name} ({_size_of(results[0], name)}), by when it was due" for name in names]
-    titles += ["TCP round trip, median of the connections", "subscribers held", "memory, resident and socket queues"]
+    titles += [
+        "TCP round trip, median of the connections",
+        "subscribers judged congested",
+        "memory, resident and socket queues",
+    ]
     for panel, text, unit in zip(panels, titles, ["s"] * (len(names) + 1) + ["", "MB"], strict=True):
         panel.set_title(text, loc="left", fontsize="medium")
         panel.set(ylabel=unit, xlim=(0, max(result.elapsed_s for result in results)))

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,11 +19,12 @@ from lab.experiment import Setting
 from lab.network import Network
 from lab.plan import make_plan
 from lab.results import Delivery, PublisherCounts, Result, SubscriberCounts
-from lab.system import Process, Trees
+from lab.system import Process, Trees, set_niceness
 
 POLL_S = 0.05
 # Beyond this the load generator's own lateness would show in the latency of small messages.
 NOTABLE_LAG_S = 0.1
+NOTABLE_CHANGE_LAG_S = 0.25
 # Beyond this, late packets could decide a p99.
 NOTABLE_LATE_SHARE = 0.01
 
@@ -48,12 +50,14 @@ class Run:
     def execute(self) -> Result:
         self._stop_if_cancelled()
         self.status = "setting up"
+        set_niceness(threading.get_native_id(), NICENESS)
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with ExitStack() as stack:
                 self._execute(stack)
         finally:
             self.status = ""
+            set_niceness(threading.get_native_id(), 0)
         return self.result
 
     def _execute(self, stack: ExitStack) -> None:
@@ -152,28 +156,36 @@ class Run:
         for broker in self._brokers:
             broker.cpu_s()
 
-    def _measure(self, network: Network) -> None:
-        result = self.result
-        carried_before = [wire.carried() for wire in network.all_wires]
-        cpu_before_s = [broker.cpu_s() for broker in self._brokers]
-        moments = changes.moments(self._scenario)
-        change_s, sample_s = next(moments), self._now_s()
-        while not result.elapsed_s:
-            # The first change comes early, so that it is in force when the load begins.
-            if self._now_s() >= change_s or change_s == 0:
-                changes.apply(self._scenario, network, change_s)
-                change_s = next(moments, float("inf"))
+    def _follow_load(self, playing: Future[float]) -> None:
+        sample_s = self._now_s()
+        while not self.result.elapsed_s:
+            if playing.done():
+                playing.result()  # raises what made a change fail
             if self._now_s() >= sample_s and self._lines.empty():
                 self._sample()
                 sample_s = self._now_s() + self._scenario.sample_every_s
             self._take_line(
-                min(POLL_S, min(change_s, sample_s) - self._now_s()),
+                min(POLL_S, sample_s - self._now_s()),
                 progress=self._note_progress,
-                publisher=lambda *counts: result.published.append(PublisherCounts(*counts)),
-                subscriber=lambda *counts: result.received.append(SubscriberCounts(*counts)),
+                publisher=lambda *counts: self.result.published.append(PublisherCounts(*counts)),
+                subscriber=lambda *counts: self.result.received.append(SubscriberCounts(*counts)),
                 end=self._note_end,
             )
         self._sample()
+
+    def _measure(self, network: Network) -> None:
+        result = self.result
+        carried_before = [wire.carried() for wire in network.all_wires]
+        cpu_before_s = [broker.cpu_s() for broker in self._brokers]
+        ended = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            playing = pool.submit(changes.play, self._scenario, network, self._zero_s, ended)
+            try:
+                self._follow_load(playing)
+            finally:
+                ended.set()
+        if (lag_s := playing.result()) > NOTABLE_CHANGE_LAG_S:
+            result.notes.append(f"the machine was busy: a link changed {lag_s:.1f} s late")
 
         for wire, (packets_before, bytes_before) in zip(network.all_wires, carried_before, strict=True):
             packets, carried_bytes = wire.carried()

@@ -73,6 +73,12 @@ def require_privileges() -> None:
         ) from None
 
 
+def set_niceness(task: int, niceness: int) -> None:
+    """Of a process or a thread, if we are allowed to. Without it, figures only suffer more from a busy machine."""
+    with suppress(PermissionError, ProcessLookupError):
+        os.setpriority(os.PRIO_PROCESS, task, niceness)
+
+
 class Process:
     """A child that is spoken to in lines. Its errors go to the same pipe as its output."""
 
@@ -91,8 +97,10 @@ class Process:
         self.input: IO[str] = self.child.stdin
         self.output: IO[str] = self.child.stdout
         self.pid = self.child.pid
-        with suppress(PermissionError, ProcessLookupError):
-            os.setpriority(os.PRIO_PROCESS, self.pid, niceness)
+        set_niceness(self.pid, niceness)
+        # Where the scheduler shares time among sessions first, only the session's niceness counts.
+        with suppress(OSError):
+            Path(f"/proc/{self.pid}/autogroup").write_text(str(niceness))
 
     def await_ready(self) -> None:
         if (line := self.output.readline()) != "ready\n":
