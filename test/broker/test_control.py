@@ -112,9 +112,12 @@ def test_settings_can_be_written_back_as_they_were_read(admin):
     )
 
 
-def test_the_credential_is_never_shown(make_broker):
-    watched = Watched(make_broker(http_credential="ops:hunter2"))
-    assert "hunter2" not in json.dumps(Admin(watched.broker).data("getSettings"))
+def test_fixed_settings_are_shown_as_configured_but_not_the_credential(make_broker):
+    watched = Watched(make_broker(http_credential="ops:hunter2", urgent=["a/#", "b"]))
+    watched.broker.reload()
+    settings = Admin(watched.broker).data("getSettings")["settings"]
+    assert (settings["urgent"], settings["latency_topic"]) == (["a/#", "b"], "$lanes/latency")
+    assert settings["http_credential"] == "(hidden)"
 
 
 def test_a_bad_command_gets_its_reason_and_changes_nothing(watched, admin):

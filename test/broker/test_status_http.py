@@ -2,8 +2,10 @@
 
 import base64
 import json
+import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -186,8 +188,8 @@ def test_bad_requests_get_their_reason(make_broker):
     assert (response.status, body) == (200, "")
 
 
-def test_readers_that_stall_or_vanish_harm_nobody(make_broker):
-    watched = Watched(make_broker(transports=["ws"]))
+def test_readers_that_stall_or_vanish_do_not_harm_a_ws_client(make_broker):
+    watched = Watched(make_broker("log_type all\nwebsockets_log_level 15\nlog_dest topic", transports=["ws"]))
     client = watched.broker.connect(transport="ws")
     client.subscribe("t")
     whole = b"GET /status.json HTTP/1.1\r\n\r\n"
@@ -212,11 +214,42 @@ def test_readers_that_stall_or_vanish_harm_nobody(make_broker):
     wait_until(answers, "room for another reader")
 
 
-def test_many_readers_at_once_while_clients_come_and_go(make_broker):
+def test_readers_at_once_see_every_client_that_stays_while_others_leave(make_broker):
     watched = Watched(make_broker())
+    # A survey takes several loop turns over these, so some leave just as it is about to visit them.
+    leaving = [watched.broker.connect(version=4) for _ in range(600)]
+    for number in range(3):
+        watched.broker.connect(f"stays{number}")
     with ThreadPoolExecutor(8) as pool:
-        answers = [pool.submit(watched.status) for _ in range(32)]
-        while not all(answer.done() for answer in answers):
-            watched.broker.connect().disconnect()
-    for answer in answers:
-        assert answer.result()["totalCount"] == answer.result()["broker"]["subscribersTotal"]
+        answers = [pool.submit(watched.status, "search=stays") for _ in range(32)]
+        for answer in answers:
+            for client in leaving[256:266]:
+                client.reset()
+            del leaving[256:266]
+            assert answer.result()["totalCount"] == 3
+
+
+def test_a_scraper_is_told_when_the_broker_is_stuck(make_broker):
+    watched = Watched(make_broker())
+    watched.get("/metrics")
+    # Reloading from a pipe keeps the broker's loop waiting for as long as the pipe is open.
+    config_path = watched.broker.config_path
+    config = config_path.read_text()
+    config_path.unlink()
+    os.mkfifo(config_path)
+    os.kill(watched.broker.pid, signal.SIGHUP)
+    with config_path.open("w") as pipe:
+        response, body = watched.request("/metrics")
+        pipe.write(config)
+    assert (response.status, body) == (503, "The broker is too busy to answer.\n")
+    assert "lanes_info" in watched.get("/metrics")
+
+
+@pytest.mark.parametrize("spelling", ["{}", "LocalHost:{}", "[127.0.0.1]:{}"])
+def test_spellings_of_a_loopback_address(make_broker, spelling):
+    broker = make_broker()
+    port = broker.free_port()
+    broker.options["http"] = spelling.format(port)
+    broker.start()
+    assert f"http://127.0.0.1:{port}/" in broker.log
+    socket.create_connection(("127.0.0.1", port)).close()
