@@ -267,7 +267,12 @@ static int on_event(struct lws *connection, enum lws_callback_reasons event, voi
         accept_connection(connection);
         return 0;
     case LWS_CALLBACK_HTTP_CONFIRM_UPGRADE:
-        return -1;
+        /* Java's client offers h2c with every request. Blanking the offer is the only way to decline and go on. */
+        *(char *)in = '\0';
+        return 0;
+    case LWS_CALLBACK_RAW_ADOPT:
+    case LWS_CALLBACK_RAW_RX:
+        return -1; /* After CONNECT, which would otherwise stay open for ever */
     case LWS_CALLBACK_HTTP:
         if (!request->connection)
             begin_request(server, request, connection, in);

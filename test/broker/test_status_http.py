@@ -1,6 +1,7 @@
 """The status server: what it reports, whom it answers, and that no reader can harm the broker."""
 
 import base64
+import fcntl
 import json
 import os
 import re
@@ -188,6 +189,16 @@ def test_bad_requests_get_their_reason(make_broker):
     assert (response.status, body) == (200, "")
 
 
+def test_an_offer_to_change_protocol_is_declined(make_broker):
+    watched = Watched(make_broker())
+    for protocol in ["h2c", "websocket"]:
+        response, body = watched.request("/metrics", Connection="Upgrade", Upgrade=protocol)
+        assert (response.status, "lanes_info" in body) == (200, True)
+    with socket.create_connection(("127.0.0.1", watched.port), PATIENCE_S) as tunnel:
+        tunnel.sendall(f"CONNECT 127.0.0.1:{watched.port} HTTP/1.1\r\n\r\n".encode())
+        assert not tunnel.makefile("rb").read().startswith(b"HTTP/1.1 2")
+
+
 def test_readers_that_stall_or_vanish_do_not_harm_a_ws_client(make_broker):
     watched = Watched(make_broker("log_type all\nwebsockets_log_level 15\nlog_dest topic", transports=["ws"]))
     client = watched.broker.connect(transport="ws")
@@ -232,15 +243,13 @@ def test_readers_at_once_see_every_client_that_stays_while_others_leave(make_bro
 def test_a_scraper_is_told_when_the_broker_is_stuck(make_broker):
     watched = Watched(make_broker())
     watched.get("/metrics")
-    # Reloading from a pipe keeps the broker's loop waiting for as long as the pipe is open.
-    config_path = watched.broker.config_path
-    config = config_path.read_text()
-    config_path.unlink()
-    os.mkfifo(config_path)
-    os.kill(watched.broker.pid, signal.SIGHUP)
-    with config_path.open("w") as pipe:
+    # A lease on its configuration keeps a reloading broker waiting. The holder is signalled when it does.
+    with watched.broker.config_path.open() as config:
+        fcntl.fcntl(config, fcntl.F_SETSIG, signal.SIGURG)  # Ignored by default
+        fcntl.fcntl(config, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        os.kill(watched.broker.pid, signal.SIGHUP)
+        wait_until(lambda: fcntl.fcntl(config, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the reload")
         response, body = watched.request("/metrics")
-        pipe.write(config)
     assert (response.status, body) == (503, "The broker is too busy to answer.\n")
     assert "lanes_info" in watched.get("/metrics")
 
