@@ -23,7 +23,7 @@ else()
 endif()
 option(WITH_DOCS "Build Mosquitto's man pages (needs xsltproc and DocBook)" OFF)
 option(WITH_PLUGIN_EXAMPLES "Build Mosquitto's example plugins" OFF)
-set(HTTP_API_DIR "" CACHE STRING "What an http_api listener with no http_dir serves")
+set(HTTP_API_DIR "" CACHE STRING "The dashboard that a broker with no configured listener serves")
 
 set(WITH_TESTS OFF) # test/upstream runs the broker's suite without GoogleTest
 set(WITH_LTO OFF) # it is set on an interface target, where it has no effect but a slow check

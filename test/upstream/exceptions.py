@@ -18,5 +18,6 @@ FAIL_ON_STOCK = {
 
 # These must fail with the plugin, which also proves that it is loaded.
 CANNOT_HOLD_WITH_PLUGIN = {
+    "15-persist-client-will": "it expects a resend after a restart to lack the DUP flag, which MQTT requires",
     "17-control-list-plugins": "it compares the whole list of loaded plugins",
 }
