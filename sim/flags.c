@@ -68,6 +68,7 @@ static const struct flag {
     {"dip-every", MODEL_QUEUEING, AT(dip_every_s), &value_time, "0", 0, MONTH_S, "how often; 0 for once"},
     {"dip-rate", MODEL_QUEUEING, AT(dip_rate_bit_s), &value_rate, "1Mbit", 1e3, 1e10, "the rate during a dip"},
     {"dip-delay", MODEL_QUEUEING, AT(dip_delay_s), &value_time, "0", 0, 60, "delay added during a dip"},
+    {"dip-loss", MODEL_QUEUEING, AT(dip_loss), &value_share, "0%", 0, 0.5, "packets lost during a dip"},
     {"large-size", MODEL_QUEUEING, AT(large_bytes), &value_size, "1MB", 1, 268435455, "size of a large message"},
     {"large-interval", MODEL_QUEUEING, AT(large_interval_s), &value_time, "3s", 0.001, MONTH_S,
      "time between large messages, from 1 s on"},

@@ -26,7 +26,7 @@ struct setting {
     double calm_min_s, calm_max_s, burst_probability, burst_min_s, burst_max_s, burst_height_rate;
 
     double rate_bit_s, delay_s, buffer_bytes, loss;
-    double dip_rate_bit_s, dip_delay_s, dip_start_s, dip_length_s, dip_every_s;
+    double dip_rate_bit_s, dip_delay_s, dip_loss, dip_start_s, dip_length_s, dip_every_s;
     double large_bytes, large_count, small_bytes, small_interval_s, probes, probe_bytes;
 };
 

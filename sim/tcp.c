@@ -79,7 +79,9 @@ static void send_segment(struct tcp *tcp, uint64_t segment)
     double leaves_s = drained_at_s(setting, fmax(now_s, tcp->link_free_at_s),
                                    tcp->segments[segment % TCP_WINDOW].bytes + HEADER_BYTES);
     bool overflows = leaves_s > drained_at_s(setting, now_s, setting->buffer_bytes);
-    double added_s = dipping(setting, leaves_s, &until_s) ? setting->dip_delay_s : 0;
+    bool in_dip = dipping(setting, leaves_s, &until_s);
+    double added_s = in_dip ? setting->dip_delay_s : 0;
+    double loss = in_dip ? fmax(setting->loss, setting->dip_loss) : setting->loss;
 
     if (!overflows)
         tcp->link_free_at_s = leaves_s;
@@ -87,8 +89,9 @@ static void send_segment(struct tcp *tcp, uint64_t segment)
         (struct flight){.segment = segment,
                         .sent_at = tcp->now,
                         .known_at = from_seconds(leaves_s + added_s + 2 * setting->delay_s),
-                        .lost = overflows || random_unit(&tcp->random) < setting->loss};
+                        .lost = overflows || random_unit(&tcp->random) < loss};
     tcp->last_sent_at = tcp->now;
+    tcp->reading.segments++;
 }
 
 static void send_what_fits(struct tcp *tcp)

@@ -26,6 +26,7 @@ static bool read_tcp(const struct subscriber *subscriber, struct tcp_reading *tc
         .busy = socket.busy,
         .rtt = socket.round_trip,
         .min_rtt = socket.least_round_trip,
+        .segments = socket.segments,
         .resent = socket.retransmits,
         .site_transfers = subscriber->pacing.site ? subscriber->pacing.site->turns.sending_count : 0,
     };

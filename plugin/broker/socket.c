@@ -35,6 +35,7 @@ bool socket_read_state(int fd, struct socket_state *state)
         .acked_bytes = info.tcpi_bytes_acked,
         .outstanding_bytes = (uint32_t)outstanding,
         .unsent_bytes = info.tcpi_notsent_bytes,
+        .segments = info.tcpi_data_segs_out,
         .retransmits = info.tcpi_total_retrans,
         .round_trip = info.tcpi_rtt,
         .least_round_trip = info.tcpi_min_rtt == UINT32_MAX ? info.tcpi_rtt : info.tcpi_min_rtt,

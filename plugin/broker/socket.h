@@ -10,6 +10,7 @@ struct socket_state {
     uint64_t acked_bytes;       /* since the connection began */
     uint32_t outstanding_bytes; /* written and not yet acknowledged, the unsent ones included */
     uint32_t unsent_bytes;
+    uint32_t segments;    /* with data, since the connection began */
     uint32_t retransmits; /* since the connection began */
     duration_t round_trip;
     duration_t least_round_trip;

@@ -5,6 +5,9 @@
 
 /* Acks that take this many times TCP's round trip, on a calm link, come from further away than TCP's peer. */
 #define PROXY_FACTOR 4
+/* With a share p of packets lost, TCP moves this many bytes, over the root of p, per round trip (Mathis et al. 1997).
+ */
+#define MATHIS_BYTES (1.22 * 1448)
 
 static double calm_probe_s(const struct link_estimate *link)
 {
@@ -109,6 +112,8 @@ static duration_t starved_round_trip(const struct link_estimate *link, uint64_t 
 
     if (probing(link) && empty_s > 0 && latest_s > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
         pace = fmax(pace, (latest_s - empty_s) / link->probes.bytes);
+    if (link->probes.slow)
+        pace = fmax(pace, empty_s * sqrt(link->spell_loss) / MATHIS_BYTES);
     return pace > 0 ? bounded(empty_s + pace * (double)bytes) : 0;
 }
 
@@ -138,7 +143,7 @@ static bool probe_overdue(const struct link_estimate *link, double configured_s,
 {
     double limit = slow_above_s(link, &link->probes.calm_s, configured_s);
 
-    return !link->probes.lost_packet && unanswered_s(link, now) > 2 * limit;
+    return !link->probes.chance_loss && unanswered_s(link, now) > 2 * limit;
 }
 
 bool link_congested(const struct link_estimate *link, duration_t configured_threshold, instant_t now)

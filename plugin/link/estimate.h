@@ -29,7 +29,7 @@ struct link_probes {
     uint32_t bytes;
     uint8_t slow_run;  /* consecutive slow probes */
     bool slow;         /* the verdict of the latest probe that had the link to itself */
-    bool lost_packet;  /* since the outstanding probe was sent */
+    bool chance_loss;  /* may be what delays the outstanding probe */
     instant_t sent_at; /* NEVER when none is outstanding */
 };
 
@@ -54,6 +54,7 @@ struct link_estimate {
     struct link_acks acks;
     struct link_transfers transfers;
     struct spells spells;
+    float spell_loss;    /* the share of packets that the current spell loses */
     float path_s;        /* TCP's shortest round trip */
     float threshold_s;   /* the configured threshold_l, or 0 */
     bool slow_is_normal; /* the link has settled above the configured threshold */
@@ -72,8 +73,8 @@ void link_probe_sent(struct link_estimate *link, instant_t now);
 void link_probe_behind(struct link_estimate *link, uint64_t bytes);
 /* For this long the broker was not looking, so the probe may have been answered. */
 void link_probe_excuse(struct link_estimate *link, duration_t unwatched);
-/* TCP resent something while the probe was out, or earlier losses have left its window too small for it. */
-void link_probe_lost_packet(struct link_estimate *link);
+/* Whether chance loss may be what delays the probe. */
+void link_probe_chance_loss(struct link_estimate *link, bool likely);
 void link_probe_acked(struct link_estimate *link, instant_t now, uint32_t bytes, duration_t round_trip);
 /* No probe is outstanding and none is to come: ordinary traffic decides again. */
 void link_probes_ended(struct link_estimate *link);
@@ -88,6 +89,9 @@ void link_transferred_as_usual(struct link_estimate *link, uint64_t bytes, durat
 bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed);
 /* The next such sample is still being taken, so the last one stands until then. */
 void link_transfer_continues(struct link_estimate *link, instant_t until);
+
+/* TCP has resent so many of the packets that it sent since the link was last calm. */
+void link_spell_losses(struct link_estimate *link, uint32_t resent, uint32_t sent);
 
 void link_path_rtt(struct link_estimate *link, duration_t min_rtt);
 

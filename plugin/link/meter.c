@@ -11,6 +11,12 @@
 /* Enough to show that the rate is back, where one flight could be a token bucket's burst. */
 #define RECOVERY_BYTES 32768
 
+/* TCP times only packets that it sent once, so chance loss does not show here. */
+static bool queue_in_sight(const struct tcp_reading *tcp)
+{
+    return tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
+}
+
 static struct meter_mark mark_of(const struct tcp_reading *tcp, instant_t now)
 {
     return (struct meter_mark){now, tcp->delivered_bytes, tcp->busy, tcp->resent};
@@ -71,17 +77,27 @@ static instant_t next_reading(const struct meter *meter, const struct link_estim
     return now + later(pause, (now - meter->progressed_at) / 2);
 }
 
+static void count_losses(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp)
+{
+    if (link->probes.sent_at != NEVER && (tcp->resent != meter->resent_before_probe || meter->probe_cramped))
+        link_probe_chance_loss(link, !queue_in_sight(tcp));
+    if (!spells_ongoing(&link->spells) && link->probes.slow_run == 0 && link->probes.sent_at == NEVER) {
+        meter->segments_before_spell = tcp->segments;
+        meter->resent_before_spell = tcp->resent;
+    }
+    link_spell_losses(link, tcp->resent - meter->resent_before_spell, tcp->segments - meter->segments_before_spell);
+}
+
 instant_t meter_read(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, instant_t now)
 {
     link_path_rtt(link, tcp->min_rtt);
-    if (link->probes.sent_at != NEVER && tcp->resent != meter->resent_before_probe)
-        link_probe_lost_packet(link);
+    count_losses(meter, link, tcp);
     if (!meter_running(meter))
         return NEVER;
 
     struct meter_mark mark = mark_of(tcp, now);
     bool arrived = tcp->acked_bytes >= meter->large_ends_at_byte;
-    meter->queue_seen |= tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
+    meter->queue_seen |= queue_in_sight(tcp);
     if (tcp->site_transfers > meter->most_transfers)
         meter->most_transfers = tcp->site_transfers;
     if (bytes_between(&meter->read, &mark) > 0)
@@ -111,11 +127,12 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
                       instant_t now)
 {
     link_path_rtt(link, tcp->min_rtt);
+    count_losses(meter, link, tcp);
     link_probe_sent(link, now);
     link_probe_behind(link, tcp->written_bytes - tcp->acked_bytes);
-    if (tcp->resent > 0 && tcp->window_bytes < tcp->written_bytes - tcp->acked_bytes + bytes)
-        link_probe_lost_packet(link);
+    meter->probe_cramped = tcp->resent > 0 && tcp->window_bytes < tcp->written_bytes - tcp->acked_bytes + bytes;
     meter->resent_before_probe = tcp->resent;
+    count_losses(meter, link, tcp);
 }
 
 instant_t meter_start(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,

@@ -18,6 +18,7 @@ struct tcp_reading {
     duration_t busy;
     duration_t rtt;
     duration_t min_rtt;
+    uint32_t segments; /* sent, the resent ones included */
     uint32_t resent;
     uint32_t site_transfers; /* ours that share the link at present, this one included; 0 if unknown */
 };
@@ -37,7 +38,10 @@ struct meter {
     instant_t started_at;
     instant_t progressed_at;
     uint32_t resent_before_probe;
+    uint32_t segments_before_spell;
+    uint32_t resent_before_spell;
     uint32_t most_transfers; /* since the last sample */
+    bool probe_cramped;      /* earlier losses had left TCP's window too small for it */
     bool queue_seen;         /* since the last sample */
 };
 

@@ -65,11 +65,9 @@ static void add_outlier(struct calm *calm, double sample_s)
     calm_add(calm, fmin(sample_s, HICCUP_FACTOR * limit_s(calm)), 1);
 }
 
-static bool ack_is_slow(const struct link_estimate *link, double round_trip_s)
+static bool is_slow(const struct link_estimate *link, const struct calm *calm, double round_trip_s)
 {
-    const struct calm *calm = &link->acks.calm_s;
-
-    return calm_known(calm) && round_trip_s > slow_above_s(link, calm, link->threshold_s);
+    return (calm_known(calm) || link->threshold_s > 0) && round_trip_s > slow_above_s(link, calm, link->threshold_s);
 }
 
 static void close_ack_window(struct link_estimate *link, instant_t now)
@@ -77,7 +75,7 @@ static void close_ack_window(struct link_estimate *link, instant_t now)
     struct link_acks *acks = &link->acks;
 
     acks->standing_s = acks->shortest_s;
-    if (ack_is_slow(link, acks->standing_s)) {
+    if (is_slow(link, &acks->calm_s, acks->standing_s)) {
         if (acks->slow_run < SLOW_WINDOWS_TO_BELIEVE)
             acks->slow_run++;
         if (!probing(link) && acks_slow(link, now))
@@ -105,7 +103,7 @@ void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, durat
     if (empty_s < acks->shortest_s || acks->shortest_s == 0)
         acks->shortest_s = empty_s;
     acks->latest_at = now;
-    bool relieved = acks->slow_run > 0 && !ack_is_slow(link, empty_s);
+    bool relieved = acks->slow_run > 0 && !is_slow(link, &acks->calm_s, empty_s);
     if (acks->window_began != NEVER && now - acks->window_began < ACK_WINDOW && !relieved)
         return;
     close_ack_window(link, now);
@@ -117,7 +115,7 @@ void link_probe_sent(struct link_estimate *link, instant_t now)
 {
     link->probes.sent_at = now;
     link->probes.excused_s = 0;
-    link->probes.lost_packet = false;
+    link->probes.chance_loss = false;
 }
 
 void link_probe_behind(struct link_estimate *link, uint64_t bytes)
@@ -136,16 +134,9 @@ void link_probe_excuse(struct link_estimate *link, duration_t unwatched)
     link->probes.excused_s += (float)to_seconds(unwatched);
 }
 
-void link_probe_lost_packet(struct link_estimate *link)
+void link_probe_chance_loss(struct link_estimate *link, bool likely)
 {
-    link->probes.lost_packet = true;
-}
-
-static bool probe_is_slow(const struct link_estimate *link, double round_trip_s)
-{
-    const struct calm *calm = &link->probes.calm_s;
-
-    return (calm_known(calm) || link->threshold_s > 0) && round_trip_s > slow_above_s(link, calm, link->threshold_s);
+    link->probes.chance_loss = likely;
 }
 
 static void take_slow_probe(struct link_estimate *link, instant_t now, double round_trip_s)
@@ -157,7 +148,7 @@ static void take_slow_probe(struct link_estimate *link, instant_t now, double ro
         probes->calm_before_run_s = probes->calm_s;
     if (probes->slow_run < UINT8_MAX)
         probes->slow_run++;
-    if (probes->lost_packet && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
+    if (probes->chance_loss && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
         add_outlier(&probes->calm_s, round_trip_s);
         return;
     }
@@ -195,15 +186,15 @@ void link_probe_acked(struct link_estimate *link, instant_t now, uint32_t bytes,
     double at_least_s = fmax(round_trip_s - probes->excused_s, to_seconds(1));
 
     probes->bytes = bytes > 0 ? bytes : 1;
-    if (probe_is_slow(link, at_least_s))
+    if (is_slow(link, &probes->calm_s, at_least_s))
         take_slow_probe(link, now, at_least_s);
-    else if (!probe_is_slow(link, round_trip_s))
+    else if (!is_slow(link, &probes->calm_s, round_trip_s))
         take_calm_probe(link, now, round_trip_s);
     else if (!probes->slow) /* It proves nothing either way. */
         probes->latest_s = (float)fmax(at_least_s, probes->calm_s.mean);
     probes->sent_at = NEVER;
     probes->excused_s = 0;
-    probes->lost_packet = false;
+    probes->chance_loss = false;
 }
 
 void link_probes_ended(struct link_estimate *link)
@@ -272,4 +263,10 @@ void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64
 void link_transfer_continues(struct link_estimate *link, instant_t until)
 {
     link->transfers.slow_until = later(link->transfers.slow_until, until);
+}
+
+void link_spell_losses(struct link_estimate *link, uint32_t resent, uint32_t sent)
+{
+    /* One loss among a few packets could be any rate. */
+    link->spell_loss = resent > 1 && sent > 0 ? (float)(resent - 1) / (float)sent : 0;
 }

@@ -21,12 +21,11 @@
 static struct link_estimate link;
 static instant_t now;
 
-static void probe(duration_t round_trip, bool lost_packet)
+static void probe(duration_t round_trip, bool chance_loss)
 {
     now += SECOND;
     link_probe_sent(&link, now - round_trip);
-    if (lost_packet)
-        link_probe_lost_packet(&link);
+    link_probe_chance_loss(&link, chance_loss);
     link_probe_acked(&link, now, PROBE_BYTES, round_trip);
 }
 
@@ -168,6 +167,18 @@ static void test_a_slow_probe_with_slow_acks_is_a_queue(void **state)
     probes(1, CALM_PROBE + 80 * MILLISECOND);
     acks(15, BASE + 80 * MILLISECOND);
     assert_in_range(link_round_trip_now(&link, LARGE_BYTES, now), BASE + CALM_TRANSFER, 3 * CALM_TRANSFER);
+}
+
+static void test_a_queue_that_loses_packets_throttles_tcp(void **state)
+{
+    (void)state;
+    probes(10, CALM_PROBE);
+    probes(1, 250 * MILLISECOND);
+    acks(15, 250 * MILLISECOND);
+    link_spell_losses(&link, 1, 20);
+    assert_true(link_round_trip_now(&link, LARGE_BYTES, now) < 3 * SECOND);
+    link_spell_losses(&link, 5, 100);
+    assert_near(link_round_trip_now(&link, LARGE_BYTES, now), 28 * SECOND);
 }
 
 static void test_chance_loss_is_not_congestion(void **state)
@@ -345,6 +356,7 @@ int main(void)
         cmocka_unit_test_setup(test_a_link_first_seen_congested_learns_its_calm, set_up),
         cmocka_unit_test_setup(test_a_slow_probe_with_prompt_acks_is_a_lack_of_rate, set_up),
         cmocka_unit_test_setup(test_a_slow_probe_with_slow_acks_is_a_queue, set_up),
+        cmocka_unit_test_setup(test_a_queue_that_loses_packets_throttles_tcp, set_up),
         cmocka_unit_test_setup(test_chance_loss_is_not_congestion, set_up),
         cmocka_unit_test_setup(test_our_own_queue_is_not_congestion, set_up),
         cmocka_unit_test_setup(test_a_probe_far_slower_than_our_queue_is_congestion, set_up),

@@ -123,21 +123,24 @@ static void test_a_share_of_a_busy_site_is_not_congestion(void **state)
     assert_false(link_congested(&link, 0, now));
 }
 
-static void test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted(void **state)
+static void test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted_unless_there_is_a_queue(void **state)
 {
     (void)state;
     meter_probe_sent(&meter, &link, &tcp, 10000, now);
     meter_read(&meter, &link, &tcp, now);
-    assert_false(link.probes.lost_packet);
+    assert_false(link.probes.chance_loss);
     tcp.resent++;
     meter_read(&meter, &link, &tcp, now);
-    assert_true(link.probes.lost_packet);
+    assert_true(link.probes.chance_loss);
 
     meter_probe_sent(&meter, &link, &tcp, 10000, now);
-    assert_false(link.probes.lost_packet);
+    assert_false(link.probes.chance_loss);
     tcp.window_bytes = 5000;
     meter_probe_sent(&meter, &link, &tcp, 10000, now);
-    assert_true(link.probes.lost_packet);
+    assert_true(link.probes.chance_loss);
+    tcp.rtt = 3 * BASE;
+    meter_read(&meter, &link, &tcp, now);
+    assert_false(link.probes.chance_loss);
 }
 
 int main(void)
@@ -149,7 +152,8 @@ int main(void)
         cmocka_unit_test_setup(test_a_recovery_shows_in_the_tail_of_a_message, set_up),
         cmocka_unit_test_setup(test_loss_without_a_queue_is_how_the_link_is, set_up),
         cmocka_unit_test_setup(test_a_share_of_a_busy_site_is_not_congestion, set_up),
-        cmocka_unit_test_setup(test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted, set_up),
+        cmocka_unit_test_setup(test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted_unless_there_is_a_queue,
+                               set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
