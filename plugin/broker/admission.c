@@ -83,7 +83,6 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
         .now = lanes->now,
         .needs_slot = info->qos > 0,
         .is_will = info->is_will,
-        .may_linger = info->qos > 0 && account != ACCOUNT_WINDOW,
     };
     if (!info->sent && !queue_push(&subscriber->queue, &entry->queued, &arrival, replaced)) {
         subscriber_count_discard(subscriber, DISCARD_NO_MEMORY);

@@ -24,62 +24,6 @@ static instant_t expires_at(struct queue_entry *queued, instant_t now)
     return expiry_time ? now + (expiry_time + 1 - time(NULL)) * SECOND : NEVER;
 }
 
-/* Why we choose to keep a large message back, and until when at the latest. */
-static enum wait_reason hold_reason(struct subscriber *subscriber, const struct queue_entry *large,
-                                    const struct policy_settings *settings, instant_t *until)
-{
-    instant_t now = subscriber->lanes->now;
-    instant_t awaited = measure_awaited_until(subscriber, settings);
-    if (awaited > now && settings->policy != &policy_none) {
-        *until = earlier(*until, awaited);
-        return WAIT_PROBE;
-    }
-    measure_check_probe(subscriber);
-    struct policy_question question = {
-        .bytes = large->bytes,
-        .waiting_since = large->queued_at,
-        .small_per_s = admission_small_per_s(subscriber),
-        .large_waiting = (uint32_t)subscriber->queue.load[LANE_LARGE].messages,
-    };
-    struct policy_decision decision = policy_decide(settings, &subscriber->link, &question, now);
-    if (!decision.hold)
-        return WAIT_NONE;
-    *until = earlier(*until, decision.until);
-    return WAIT_CONGESTION;
-}
-
-static enum wait_reason large_wait_reason(struct subscriber *subscriber, const struct queue_entry *small,
-                                          int free_slots, instant_t *until)
-{
-    const struct queue_entry *large = queue_next_large(&subscriber->queue);
-    if (!large)
-        return WAIT_ORDER;
-    struct policy_settings settings = subscriber_settings(subscriber);
-    instant_t overdue_at = large->queued_at + settings.max_hold + 1;
-    bool overdue = subscriber->lanes->now >= overdue_at;
-    if (small && !queue_large_has_turn(&subscriber->queue, large, small, overdue))
-        return WAIT_ORDER;
-    if (!dispatch_socket_clear(subscriber))
-        return WAIT_SOCKET;
-
-    struct allowance_limits limits = subscriber_limits(subscriber);
-    if (!overdue)
-        *until = earlier(*until, overdue_at);
-    int reserved_slots = !overdue && limits.window_messages > 1;
-    if (large->needs_slot && free_slots <= reserved_slots)
-        return WAIT_WINDOW;
-    if (large->sequence <= subscriber->released_through || allowance_running_out(&subscriber->allowance, &limits))
-        return WAIT_NONE;
-
-    enum wait_reason reason = overdue ? WAIT_NONE : hold_reason(subscriber, large, &settings, until);
-    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
-    if (reason == WAIT_NONE && !pacing_request(subscriber, large->bytes, large->queued_at))
-        reason = WAIT_SITE;
-    if (reason != WAIT_NONE)
-        allowance_excuse_held(&subscriber->allowance);
-    return reason;
-}
-
 /* Messages tied to an expired one should not have to wait until it would have been sent. */
 static instant_t discard_expired_large(struct subscriber *subscriber)
 {
@@ -93,25 +37,55 @@ static instant_t discard_expired_large(struct subscriber *subscriber)
     return NEVER;
 }
 
+static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, int free_slots, instant_t expiry)
+{
+    struct queue_entry *large = subscriber->queue.large;
+    measure_check_probe(subscriber);
+    struct situation situation = {
+        .queue = &subscriber->queue,
+        .allowance = &subscriber->allowance,
+        .limits = subscriber_limits(subscriber),
+        .link = &subscriber->link,
+        .settings = subscriber_settings(subscriber),
+        .small_per_s = admission_small_per_s(subscriber),
+        .free_slots = free_slots,
+        .large_in_socket = !dispatch_socket_clear(subscriber),
+        .released_through = subscriber->released_through,
+        .now = subscriber->lanes->now,
+    };
+    situation.probe_awaited_until = measure_awaited_until(subscriber, &situation.settings);
+    struct choice choice = choose(&situation);
+
+    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
+    enum wait_reason reason = choice.large_waits;
+    if (reason == WAIT_NONE && !choice.pressing && !pacing_request(subscriber, large->bytes, large->queued_at))
+        reason = WAIT_SITE;
+    subscriber->wait_reason = reason;
+    timer_set(&subscriber->lanes->timers, &subscriber->decision_timer,
+              reason == WAIT_NONE ? NEVER : earlier(choice.until, expiry));
+
+    if (reason == WAIT_NONE) {
+        subscriber->large_in_socket = true;
+        pacing_start(subscriber, large->bytes);
+        return large;
+    }
+    if (reason == WAIT_CONGESTION || reason == WAIT_PROBE || reason == WAIT_SITE)
+        allowance_excuse_held(&subscriber->allowance);
+    if (reason != WAIT_SITE && reason != WAIT_ORDER)
+        pacing_withdraw(subscriber);
+    return choice.small;
+}
+
 struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
 {
-    instant_t until = discard_expired_large(subscriber);
+    instant_t expiry = discard_expired_large(subscriber);
+    if (free_slots == 0)
+        queue_let_qos0_pass(&subscriber->queue);
     struct queue_entry *chosen = queue_next_small(&subscriber->queue, free_slots > 0);
     if (measure_send_probe(subscriber, free_slots, chosen != NULL))
         return NULL;
-
-    if (subscriber->queue.large) {
-        subscriber->wait_reason = large_wait_reason(subscriber, chosen, free_slots, &until);
-        if (subscriber->wait_reason == WAIT_NONE) {
-            chosen = subscriber->queue.large;
-            subscriber->large_in_socket = true;
-            pacing_start(subscriber, chosen->bytes);
-            until = NEVER;
-        } else if (subscriber->wait_reason != WAIT_SITE && subscriber->wait_reason != WAIT_ORDER) {
-            pacing_withdraw(subscriber);
-        }
-        timer_set(&subscriber->lanes->timers, &subscriber->decision_timer, until);
-    }
+    if (subscriber->queue.large)
+        chosen = choose_between_lanes(subscriber, free_slots, expiry);
     if (!chosen)
         return NULL;
     admission_start_sending(subscriber, entry_of(chosen));

@@ -129,15 +129,6 @@ enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber)
     return subscriber->wait_reason == WAIT_NONE ? WAIT_SOCKET : subscriber->wait_reason;
 }
 
-const char *wait_reason_name(enum wait_reason reason)
-{
-    static const char *const names[WAIT_REASON_COUNT] = {
-        [WAIT_NONE] = "none", [WAIT_OFFLINE] = "offline", [WAIT_CONGESTION] = "congestion", [WAIT_PROBE] = "probe",
-        [WAIT_SITE] = "site", [WAIT_WINDOW] = "window",   [WAIT_SOCKET] = "socket",         [WAIT_ORDER] = "order",
-    };
-    return names[reason];
-}
-
 static void note_congestion(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;

@@ -5,20 +5,7 @@
 #include "broker/lanes.h"
 #include "broker/measure.h"
 #include "broker/pacing.h"
-#include "sched/allowance.h"
-
-/* Why the head of the large lane is not being sent. */
-enum wait_reason {
-    WAIT_NONE,
-    WAIT_OFFLINE,
-    WAIT_CONGESTION, /* the policy holds it */
-    WAIT_PROBE,      /* for the first answer after probing had stopped */
-    WAIT_SITE,       /* its neighbours have the link */
-    WAIT_WINDOW,     /* for an in-flight slot */
-    WAIT_SOCKET,     /* the previous one has not left yet */
-    WAIT_ORDER,      /* small messages go first */
-    WAIT_REASON_COUNT,
-};
+#include "sched/choice.h"
 
 /* Kept by Mosquitto with each of the session's messages. */
 struct entry {
@@ -75,7 +62,6 @@ const char *subscriber_id(const struct subscriber *subscriber);
 struct policy_settings subscriber_settings(const struct subscriber *subscriber);
 struct allowance_limits subscriber_limits(const struct subscriber *subscriber);
 enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber);
-const char *wait_reason_name(enum wait_reason reason);
 
 /* Call after a sample or a setting has changed: logs a change in congestion, and decides again. */
 void subscriber_reconsider(struct subscriber *subscriber);

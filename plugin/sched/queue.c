@@ -92,7 +92,23 @@ static void untie(struct queue *queue, struct ties *ties)
     free(ties);
 }
 
-static bool tie_up(struct queue *queue, struct queue_entry *entry, const char *const keys[TIE_COUNT])
+static const char *key_of(const struct queue_entry *entry, enum tie tie)
+{
+    if (tie == TIE_TOPIC)
+        return entry->topic;
+    return tie == TIE_PUBLISHER || entry->keep_order ? entry->publisher : NULL;
+}
+
+/* Puts a link first in its chain, so that the one that was first is no longer ready. */
+static void lead_chain(struct queue *queue, struct link *link)
+{
+    struct link *former = link->chain->links;
+    DL_PREPEND(link->chain->links, link);
+    if (former && !leads_its_chains(former->owner))
+        heap_remove(&queue->ready[former->owner->entry->needs_slot], &former->owner->ready);
+}
+
+static bool tie_up(struct queue *queue, struct queue_entry *entry, bool first)
 {
     struct ties *ties = malloc(sizeof *ties);
     if (!ties)
@@ -100,27 +116,31 @@ static bool tie_up(struct queue *queue, struct queue_entry *entry, const char *c
     *ties = (struct ties){.entry = entry};
     entry->ties = ties;
     for (enum tie tie = 0; tie < TIE_COUNT; tie++) {
-        if (!keys[tie])
+        const char *key = key_of(entry, tie);
+        if (!key)
             continue;
         struct link *link = &ties->links[tie];
-        *link = (struct link){.chain = open_chain(queue, tie, keys[tie]), .owner = ties};
+        *link = (struct link){.chain = open_chain(queue, tie, key), .owner = ties};
         if (!link->chain) {
             untie(queue, ties);
             return false;
         }
-        DL_APPEND(link->chain->links, link);
+        if (first)
+            lead_chain(queue, link);
+        else
+            DL_APPEND(link->chain->links, link);
     }
     return true;
 }
 
-static bool needs_ties(const struct queue *queue, const struct queue_arrival *arrival,
-                       const char *const keys[TIE_COUNT])
+static bool follows_a_chain(const struct queue *queue, const struct queue_entry *entry)
 {
-    if (arrival->class->lane == LANE_LARGE || arrival->class->latest_only || arrival->may_linger)
-        return true;
-    return queue->chains[TIE_TOPIC] &&
-           (find_chain(queue, TIE_TOPIC, keys[TIE_TOPIC]) || find_chain(queue, TIE_GROUP, keys[TIE_GROUP]) ||
-            (arrival->is_will && find_chain(queue, TIE_PUBLISHER, keys[TIE_PUBLISHER])));
+    if (!queue->chains[TIE_TOPIC])
+        return false;
+    for (enum tie tie = 0; tie < TIE_COUNT; tie++)
+        if ((tie != TIE_PUBLISHER || entry->is_will) && find_chain(queue, tie, key_of(entry, tie)))
+            return true;
+    return false;
 }
 
 /* Moving forward is safe for a message that is tied to nothing but the one it replaces. */
@@ -141,23 +161,21 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
                 struct queue_entry *replaces)
 {
     const struct message_class *class = arrival->class;
-    const char *const keys[TIE_COUNT] = {
-        [TIE_TOPIC] = class->topic,
-        [TIE_GROUP] = class->keep_order ? class->publisher : NULL,
-        [TIE_PUBLISHER] = class->publisher,
-    };
     *entry = (struct queue_entry){
+        .topic = class->topic,
+        .publisher = class->publisher,
         .sequence = queue->last_sequence + 1,
         .queued_at = replaces ? replaces->queued_at : arrival->now,
         .bytes = class->bytes,
         .lane = (uint8_t) class->lane,
         .needs_slot = arrival->needs_slot,
         .is_will = arrival->is_will,
+        .keep_order = class->keep_order,
     };
 
-    if (!needs_ties(queue, arrival, keys)) {
+    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry)) {
         DL_APPEND(queue->plain, entry);
-    } else if (!tie_up(queue, entry, keys)) {
+    } else if (!tie_up(queue, entry, false)) {
         return false;
     } else {
         bool in_place = replaces && takes_place_of(entry, replaces);
@@ -172,9 +190,22 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
     }
     entry->waiting = true;
     queue->last_sequence++;
+    queue->qos0_messages += !entry->needs_slot;
     queue->load[entry->lane].messages++;
     queue->load[entry->lane].bytes += entry->bytes;
     return true;
+}
+
+/* A plain message is older than any chain that it could be in, so they join at the front, newest first. */
+void queue_let_qos0_pass(struct queue *queue)
+{
+    if (queue->qos0_messages == 0 || !queue->plain || !queue->plain->needs_slot)
+        return;
+    while (queue->plain && tie_up(queue, queue->plain->prev, true)) {
+        struct queue_entry *entry = queue->plain->prev;
+        DL_DELETE(queue->plain, entry);
+        offer(queue, entry->ties);
+    }
 }
 
 static struct queue_entry *older(struct queue_entry *entry, const struct heap *ready)
@@ -230,6 +261,7 @@ void queue_remove(struct queue *queue, struct queue_entry *entry)
     if (entry->ties)
         untie(queue, entry->ties);
     entry->waiting = false;
+    queue->qos0_messages -= !entry->needs_slot;
     queue->load[entry->lane].messages--;
     queue->load[entry->lane].bytes -= entry->bytes;
 }

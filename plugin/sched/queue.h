@@ -30,12 +30,14 @@ enum tie {
 struct queue_entry {
     struct queue_entry *prev, *next; /* in `plain` or `large` */
     struct ties *ties;               /* NULL in `plain` */
+    const char *topic, *publisher;   /* the message's own */
     int64_t sequence;
     instant_t queued_at;
     uint32_t bytes;
     uint8_t lane;    /* enum lane */
     bool needs_slot; /* QoS 1 or 2 */
     bool is_will;
+    bool keep_order;
     bool waiting;
 };
 
@@ -51,6 +53,7 @@ struct queue {
     struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
     struct chain *chains[TIE_COUNT];
     struct lane_load load[LANE_COUNT];
+    uint64_t qos0_messages;
     int64_t last_sequence;
     int64_t sequence_at_last_large;
     uint64_t small_bytes_since_large;
@@ -61,7 +64,6 @@ struct queue_arrival {
     instant_t now;
     bool needs_slot;
     bool is_will;
-    bool may_linger; /* it has no in-flight slot yet, and QoS 0 on other topics need not wait for one */
 };
 
 /* The waiting message that this one would replace under latest_only, or NULL. */
@@ -73,6 +75,9 @@ struct queue_entry *queue_superseded(const struct queue *queue, const struct mes
  */
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
                 struct queue_entry *replaces);
+
+/* Call when the window is full: QoS 0 on other topics need not wait for a slot. */
+void queue_let_qos0_pass(struct queue *queue);
 
 /* The oldest small message that can leave now, or NULL. */
 struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);

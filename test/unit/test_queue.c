@@ -10,7 +10,6 @@ enum {
     LATEST = 4,
     WILL = 8,
     QOS1 = 16,
-    LINGERS = 32
 };
 
 static struct queue queue;
@@ -21,7 +20,7 @@ static struct queue_entry *push_from(const char *publisher, const char *topic, i
 {
     struct message_class class = {topic,         publisher,     flags & LARGE ? 20000 : 100,
                                   flags & LARGE, flags & GROUP, flags & LATEST};
-    struct queue_arrival arrival = {&class, (instant_t)used, flags & QOS1, flags & WILL, flags & LINGERS};
+    struct queue_arrival arrival = {&class, (instant_t)used, flags & QOS1, flags & WILL};
     struct queue_entry *entry = &entries[used++], *old = queue_superseded(&queue, &class);
     assert_true(queue_push(&queue, entry, &arrival, old));
     if (old)
@@ -125,7 +124,8 @@ TEST(test_replacement_keeps_the_place_and_the_waiting_time)
 
 TEST(test_qos_0_passes_a_full_window_on_other_topics_only)
 {
-    struct queue_entry *stuck = push("a", QOS1 | LINGERS), *behind = push("a", SMALL), *free = push("b", SMALL);
+    struct queue_entry *stuck = push("a", QOS1), *behind = push("a", SMALL), *free = push("b", SMALL);
+    queue_let_qos0_pass(&queue);
     assert_ptr_equal(queue_next_small(&queue, false), free);
     queue_take(&queue, free);
     assert_null(queue_next_small(&queue, false));

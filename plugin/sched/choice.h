@@ -1,0 +1,47 @@
+/* Which lane a subscriber is sent from next. */
+#ifndef LANES_SCHED_CHOICE_H
+#define LANES_SCHED_CHOICE_H
+
+#include "sched/allowance.h"
+#include "sched/policy.h"
+
+/* Why the head of the large lane is not being sent. */
+enum wait_reason {
+    WAIT_NONE,
+    WAIT_OFFLINE,
+    WAIT_CONGESTION, /* the policy holds it */
+    WAIT_PROBE,      /* for the first answer after probing had stopped */
+    WAIT_SITE,       /* its neighbours have the link */
+    WAIT_WINDOW,     /* for an in-flight slot */
+    WAIT_SOCKET,     /* the previous one has not left yet */
+    WAIT_ORDER,      /* small messages go first */
+    WAIT_REASON_COUNT,
+};
+
+const char *wait_reason_name(enum wait_reason reason);
+
+struct situation {
+    const struct queue *queue;
+    const struct allowance *allowance;
+    struct allowance_limits limits;
+    const struct link_estimate *link;
+    struct policy_settings settings;
+    double small_per_s;
+    int free_slots;
+    bool large_in_socket;
+    instant_t probe_awaited_until;
+    int64_t released_through; /* messages up to this sequence number are not held */
+    instant_t now;
+};
+
+struct choice {
+    enum wait_reason large_waits; /* WAIT_NONE: the head of the large lane may go */
+    bool pressing;                /* and must not wait for its site either */
+    struct queue_entry *small;    /* what goes otherwise, or NULL */
+    instant_t until;              /* choose again then at the latest */
+};
+
+/* The large lane must not be empty. */
+struct choice choose(const struct situation *situation);
+
+#endif
