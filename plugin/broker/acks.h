@@ -20,4 +20,10 @@ void acks_await_commit(struct subscriber *publisher, uint64_t commit);
 /* Every commit up to this one is on disk. */
 void acks_committed(struct lanes *lanes, uint64_t commit);
 
+/* The broker is about to send an ack. Returns what Mosquitto's hook does. */
+int acks_due(struct subscriber *publisher, uint8_t command, uint16_t packet_id, uint8_t reason_code);
+/* Sends withheld acks, whatever the pause but not ahead of their commit. */
+void acks_send(struct subscriber *publisher, uint32_t most);
+void acks_forget(struct subscriber *publisher);
+
 #endif

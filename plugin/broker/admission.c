@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "broker/backlog.h"
 #include "broker/discards.h"
 
 /* A PUBLISH is at least its payload, its topic and this. */
@@ -78,6 +79,10 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
         subscriber_count_discard(subscriber, DISCARD_QUEUE_FULL);
         return false;
     }
+    if (!replaced && !backlog_allows(subscriber, info)) {
+        subscriber_count_discard(subscriber, DISCARD_OVERFLOW);
+        return false;
+    }
     struct queue_arrival arrival = {
         .class = class,
         .now = lanes->now,
@@ -90,6 +95,7 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
     }
     uint32_t header_bytes = account == ACCOUNT_SOCKET ? LEAST_HEADER_BYTES + (uint32_t)strlen(class->topic) : 0;
     charge(subscriber, entry, account, class->bytes + header_bytes);
+    backlog_add(subscriber, entry, info);
     /* Mosquitto itself drops a message only when it cannot build the packet. */
     entry->dropped_as = DISCARD_NO_MEMORY;
     if (info->sent)
@@ -142,6 +148,7 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
         mosquitto_client_wake(subscriber->client);
     }
     refund(subscriber, entry);
+    backlog_remove(subscriber, entry, end);
     measure_forget(subscriber, entry);
 
     switch (end) {
@@ -163,6 +170,9 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
         break;
     case MOSQ_ENTRY_SESSION_ENDED:
         subscriber_count_discard(subscriber, DISCARD_SESSION_ENDED);
+        break;
+    case MOSQ_ENTRY_DAMAGED:
+        subscriber_count_discard(subscriber, DISCARD_DAMAGED);
         break;
     case MOSQ_ENTRY_SHUTDOWN:
         break;

@@ -4,6 +4,7 @@
 
 #include "broker/admission.h"
 #include "broker/discards.h"
+#include "broker/payloads.h"
 
 bool dispatch_socket_clear(struct subscriber *subscriber)
 {
@@ -15,6 +16,13 @@ bool dispatch_socket_clear(struct subscriber *subscriber)
 static struct entry *entry_of(struct queue_entry *queued)
 {
     return container_of(queued, struct entry, queued);
+}
+
+/* A damaged payload is not waited for: Mosquitto discards it instead of sending it. */
+static bool is_being_fetched(struct subscriber *subscriber, const struct queue_entry *queued)
+{
+    const struct mosquitto_base_msg *message = mosquitto_entry_message(container_of(queued, struct entry, queued));
+    return message->paged && payloads_prepare(subscriber, message) == CACHE_NOT_YET;
 }
 
 /* When a message expires, on our clock. Mosquitto counts it in whole seconds of the calendar. */
@@ -50,14 +58,17 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
         .small_per_s = admission_small_per_s(subscriber),
         .free_slots = free_slots,
         .large_in_socket = !dispatch_socket_clear(subscriber),
-        .released_through = subscriber->released_through,
+        /* Holding must not be what fills memory. */
+        .released_through = memory_is_full(subscriber->lanes->memory) ? INT64_MAX : subscriber->released_through,
         .now = subscriber->lanes->now,
     };
     situation.probe_awaited_until = measure_awaited_until(subscriber, &situation.settings);
     struct choice choice = choose(&situation);
 
-    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
     enum wait_reason reason = choice.large_waits;
+    if (reason == WAIT_NONE && is_being_fetched(subscriber, large))
+        reason = WAIT_SPOOL;
+    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
     if (reason == WAIT_NONE && !choice.pressing && !pacing_request(subscriber, large->bytes, large->queued_at))
         reason = WAIT_SITE;
     subscriber->wait_reason = reason;
@@ -71,7 +82,7 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
     }
     if (reason == WAIT_CONGESTION || reason == WAIT_PROBE || reason == WAIT_SITE)
         allowance_excuse_held(&subscriber->allowance);
-    if (reason != WAIT_SITE && reason != WAIT_ORDER)
+    if (reason != WAIT_SITE && reason != WAIT_ORDER && reason != WAIT_SPOOL)
         pacing_withdraw(subscriber);
     return choice.small;
 }
@@ -86,7 +97,7 @@ struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
         return NULL;
     if (subscriber->queue.large)
         chosen = choose_between_lanes(subscriber, free_slots, expiry);
-    if (!chosen)
+    if (!chosen || (chosen->lane == LANE_SMALL && is_being_fetched(subscriber, chosen)))
         return NULL;
     admission_start_sending(subscriber, entry_of(chosen));
     measure_sent(subscriber, entry_of(chosen));

@@ -29,6 +29,7 @@ struct lanes {
     struct message_class class;
 
     uint64_t stock_socket_bytes;
+    struct memory *memory;
 
     struct paced_site *sites; /* a uthash table */
     struct status *status;

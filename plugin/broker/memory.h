@@ -10,6 +10,14 @@ struct mosquitto_base_msg;
 struct spool_buffer;
 struct subscriber;
 
+int memory_start(struct lanes *lanes);
+void memory_stop(struct lanes *lanes);
+/* Before the timers of each turn. */
+void memory_turn(struct lanes *lanes);
+void memory_connected(struct subscriber *subscriber);
+void memory_disconnected(struct subscriber *subscriber);
+void memory_session_ended(struct subscriber *subscriber);
+
 struct memory_figures memory_figures(const struct lanes *lanes);
 bool memory_is_paused(const struct subscriber *publisher);
 bool memory_is_stalled(const struct subscriber *subscriber);

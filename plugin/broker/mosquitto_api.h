@@ -8,6 +8,7 @@
 #include <mosquitto.h>
 #include <mosquitto/broker_delivery.h>
 #include <mosquitto/broker_relay.h>
+#include <mosquitto/broker_store.h>
 
 #pragma weak mosquitto_client_await_drain
 #pragma weak mosquitto_client_limits
@@ -25,6 +26,11 @@
 #pragma weak mosquitto_client_retained
 #pragma weak mosquitto_intercept_register
 #pragma weak mosquitto_max_packet_size
+#pragma weak mosquitto_client_bytes_written
+#pragma weak mosquitto_client_pause_reading
+#pragma weak mosquitto_client_send_ack
+#pragma weak mosquitto_persistence_enabled
+#pragma weak mosquitto_store_register
 
 /* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
 #define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)

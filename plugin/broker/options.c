@@ -5,9 +5,11 @@
 #include <strings.h>
 
 #include "broker/mosquitto_api.h"
+#include "store/budget.h"
 
 #define AT(member) offsetof(struct options, member)
 #define LARGEST_PAYLOAD (256 * MEGABYTE)
+#define LARGEST_STORE (3072 * GIGABYTE)
 #define DAY (86400 * SECOND)
 
 const struct option option_table[] = {
@@ -29,6 +31,11 @@ const struct option option_table[] = {
     {"http", &option_endpoint, AT(status.http), .fallback = "off"},
     {"http_credential", &option_credential, AT(status.http_credential), .secret = true},
     {"control_user", &option_users, AT(status.control_users), .fallback = NULL},
+    {"memory_budget", &option_size, AT(memory_budget_bytes), "auto", .least = SMALLEST_BUDGET_BYTES,
+     .most = LARGEST_STORE, .takes_auto = true},
+    {"spool_dir", &option_folder, AT(spool_dir), .fallback = NULL},
+    {"spool_limit", &option_spool_limit, AT(spool_limit_bytes), "auto", .most = LARGEST_STORE, .takes_auto = true},
+    {"overflow", &option_overflow, AT(overflow), "pause", .live = true},
     {.name = NULL},
 };
 

@@ -2,6 +2,7 @@
 #ifndef LANES_BROKER_OPTIONS_H
 #define LANES_BROKER_OPTIONS_H
 
+#include "broker/memory_options.h"
 #include "broker/option_types.h"
 #include "broker/status_options.h"
 #include "sched/classify.h"
@@ -16,6 +17,10 @@ struct options {
     uint64_t probe_bytes;
     struct site_prefix site_prefix;
     struct status_options status;
+    uint64_t memory_budget_bytes; /* 0 for auto */
+    char *spool_dir;
+    uint64_t spool_limit_bytes;
+    enum overflow overflow;
 };
 
 #define OPTION_ERROR_SIZE 768

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "broker/control.h"
+#include "broker/memory.h"
 #include "broker/scheduler.h"
 #include "broker/socket.h"
 #include "broker/status.h"
@@ -60,6 +61,8 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
     }
     /* From here Mosquitto calls mosquitto_plugin_cleanup(), even after a failure. */
     *userdata = lanes;
+    if (!error)
+        error = memory_start(lanes);
     if (error)
         return error;
     mosquitto_plugin_set_info(identifier, "lanes", LANES_VERSION);
@@ -84,6 +87,7 @@ int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int co
         return MOSQ_ERR_SUCCESS;
     control_stop(lanes);
     status_stop(lanes);
+    memory_stop(lanes);
     options_free(&lanes->options);
     free(lanes);
     return MOSQ_ERR_SUCCESS;

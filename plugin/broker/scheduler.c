@@ -2,6 +2,8 @@
 
 #include "broker/admission.h"
 #include "broker/dispatch.h"
+#include "broker/memory.h"
+#include "broker/progress.h"
 #include "broker/status.h"
 
 static void *on_session_new(void *lanes, struct mosquitto *client)
@@ -37,6 +39,7 @@ static bool on_admit(void *session, void *entry, const struct mosquitto_entry_in
 
 static void *on_next(void *session, int free_slots)
 {
+    progress_watch(session);
     return dispatch_next(session, free_slots);
 }
 
@@ -60,6 +63,7 @@ static int64_t on_turn(void *userdata)
 {
     struct lanes *lanes = userdata;
     instant_t now = lanes_read_clock(lanes);
+    memory_turn(lanes);
     instant_t next = timers_run(&lanes->timers, now);
     if (status_turn(lanes))
         return 0;

@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "broker/discards.h"
+#include "broker/memory.h"
 #include "broker/socket.h"
 #include "broker/status.h"
 
@@ -33,6 +34,7 @@ void subscriber_free(struct subscriber *subscriber)
     struct lanes *lanes = subscriber->lanes;
     discards_stop(subscriber);
     status_forget(subscriber);
+    memory_session_ended(subscriber);
     DL_DELETE(lanes->subscribers, subscriber);
     lanes->subscriber_count--;
     mosquitto_free(subscriber);
@@ -65,6 +67,7 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     socket_prepare(mosquitto_client_socket(subscriber->client));
     measure_start(subscriber);
     pacing_join(subscriber);
+    memory_connected(subscriber);
 }
 
 void subscriber_disconnected(struct subscriber *subscriber)
@@ -72,6 +75,7 @@ void subscriber_disconnected(struct subscriber *subscriber)
     struct lanes *lanes = subscriber->lanes;
     measure_stop(subscriber);
     pacing_leave(subscriber);
+    memory_disconnected(subscriber);
     timer_cancel(&lanes->timers, &subscriber->decision_timer);
     lanes->congested_count -= subscriber->congested;
     subscriber->congested = false;

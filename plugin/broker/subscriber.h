@@ -4,6 +4,7 @@
 
 #include "broker/lanes.h"
 #include "broker/measure.h"
+#include "broker/memory_state.h"
 #include "broker/pacing.h"
 #include "sched/choice.h"
 
@@ -13,6 +14,7 @@ struct entry {
     uint32_t charged_bytes;
     uint8_t account;    /* enum account */
     uint8_t dropped_as; /* enum discard_reason, for mosquitto_entry_drop() */
+    bool at_most_once;
 };
 
 /* Settings for one subscriber alone. A field applies if its flag is set. */
@@ -48,6 +50,7 @@ struct subscriber {
     struct link_estimate link;
     struct measure measure;
     struct pacing pacing;
+    struct session_memory memory;
 
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];

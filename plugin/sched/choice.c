@@ -6,8 +6,9 @@
 const char *wait_reason_name(enum wait_reason reason)
 {
     static const char *const names[WAIT_REASON_COUNT] = {
-        [WAIT_NONE] = "none", [WAIT_OFFLINE] = "offline", [WAIT_CONGESTION] = "congestion", [WAIT_PROBE] = "probe",
-        [WAIT_SITE] = "site", [WAIT_WINDOW] = "window",   [WAIT_SOCKET] = "socket",         [WAIT_ORDER] = "order",
+        [WAIT_NONE] = "none",     [WAIT_OFFLINE] = "offline", [WAIT_CONGESTION] = "congestion",
+        [WAIT_PROBE] = "probe",   [WAIT_SITE] = "site",       [WAIT_WINDOW] = "window",
+        [WAIT_SOCKET] = "socket", [WAIT_ORDER] = "order",     [WAIT_SPOOL] = "spool",
     };
     return names[reason];
 }

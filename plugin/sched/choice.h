@@ -15,6 +15,7 @@ enum wait_reason {
     WAIT_WINDOW,     /* for an in-flight slot */
     WAIT_SOCKET,     /* the previous one has not left yet */
     WAIT_ORDER,      /* small messages go first */
+    WAIT_SPOOL,      /* its payload is being read back */
     WAIT_REASON_COUNT,
 };
 

@@ -1,0 +1,160 @@
+#include "broker/backlog.h"
+
+#include "broker/discards.h"
+#include "broker/pausing.h"
+
+/* Mosquitto's record of an entry, ours, and its ties in the queue, measured with glibc on 64 bits. */
+#define ENTRY_BYTES 320
+/* Subscribers that are not behind hold at most this part of the budget between them. */
+#define SHARED_PART 16
+/* One round of shedding takes about a millisecond. */
+#define MOST_DISCARDS_AT_ONCE 4096
+#define MOST_BACKLOGS_AT_ONCE 32
+/* A backlog gives up this part of itself before the largest is looked for again. */
+#define SHED_PART 16
+
+uint64_t backlog_entry_bytes(uint64_t count)
+{
+    return count * ENTRY_BYTES;
+}
+
+static uint64_t share_bytes(const struct memory *memory)
+{
+    return memory->budget.budget_bytes / SHARED_PART / (memory->backlogged_sessions + 1);
+}
+
+/* A single message is in transit, however large it is. */
+bool backlog_is_behind(const struct subscriber *subscriber)
+{
+    return subscriber->memory.backlog_count > 1 &&
+           subscriber->memory.backlog_bytes > share_bytes(subscriber->lanes->memory);
+}
+
+bool backlog_any_online_is_behind(const struct lanes *lanes)
+{
+    for (const struct subscriber *subscriber = lanes->subscribers; subscriber; subscriber = subscriber->next)
+        if (subscriber->online && backlog_is_behind(subscriber))
+            return true;
+    return false;
+}
+
+static bool allows_when_full(struct subscriber *subscriber, const struct mosquitto_entry_info *info)
+{
+    struct memory *memory = subscriber->lanes->memory;
+    if (info->on_subscribe)
+        return memory_used(memory) < memory->budget.last_bytes || !backlog_is_behind(subscriber);
+    if (!subscriber->online)
+        return subscriber->memory.backlog_bytes + info->msg->payloadlen < share_bytes(memory);
+    if (!backlog_is_behind(subscriber))
+        return true;
+    /* Up to the next mark, shedding is left to pick the largest backlog. */
+    if (info->qos == 0 || subscriber->lanes->options.overflow == OVERFLOW_DROP)
+        return memory_used(memory) < memory->budget.full_for_small_bytes + info->msg->payloadlen;
+    pausing_fed(subscriber, info->msg);
+    return true;
+}
+
+bool backlog_allows(struct subscriber *subscriber, const struct mosquitto_entry_info *info)
+{
+    struct memory *memory = subscriber->lanes->memory;
+    if (memory_used(memory) < memory->budget.full_bytes || info->restored)
+        return true;
+    if (memory->cannot_spill)
+        return allows_when_full(subscriber, info);
+    /* The disk is slower than the publisher, and that is no reason to lose anything. */
+    if (!info->on_subscribe && backlog_is_behind(subscriber))
+        pausing_fed(subscriber, info->msg);
+    return true;
+}
+
+void backlog_add(struct subscriber *subscriber, struct entry *entry, const struct mosquitto_entry_info *info)
+{
+    struct memory *memory = subscriber->lanes->memory;
+    uint64_t bytes = ENTRY_BYTES + (uint64_t)info->msg->payloadlen;
+    entry->at_most_once = info->qos == 0;
+    memory->heap_bytes += ENTRY_BYTES;
+    memory->backlogged_sessions += subscriber->memory.backlog_count++ == 0;
+    subscriber->memory.backlog_bytes += bytes;
+    subscriber->memory.backlog_qos0_bytes += entry->at_most_once ? bytes : 0;
+}
+
+void backlog_remove(struct subscriber *subscriber, const struct entry *entry, enum mosquitto_entry_end end)
+{
+    struct memory *memory = subscriber->lanes->memory;
+    uint64_t bytes = ENTRY_BYTES + (uint64_t)mosquitto_entry_message(entry)->payloadlen;
+    bool acked = end == MOSQ_ENTRY_DELIVERED && !entry->at_most_once;
+    memory->heap_bytes -= ENTRY_BYTES;
+    memory->backlogged_sessions -= --subscriber->memory.backlog_count == 0;
+    subscriber->memory.backlog_bytes -= bytes;
+    subscriber->memory.backlog_qos0_bytes -= entry->at_most_once ? bytes : 0;
+    subscriber->memory.acked |= acked;
+    if (memory->held)
+        pausing_backlog_shrank(subscriber, acked);
+}
+
+struct shedding {
+    struct memory *memory;
+    bool qos0_only;
+    uint64_t spool_room_bytes; /* At the start */
+    int discards;
+};
+
+static bool should_go_on(const struct shedding *shedding)
+{
+    const struct memory *memory = shedding->memory;
+    return shedding->discards < MOST_DISCARDS_AT_ONCE && pausing_wants_room(memory) &&
+           spool_room_bytes(memory->spool) < shedding->spool_room_bytes + memory->budget.batch_bytes;
+}
+
+static struct subscriber *largest_backlog(const struct shedding *shedding)
+{
+    struct subscriber *largest = NULL;
+    for (struct subscriber *each = shedding->memory->lanes->subscribers; each; each = each->next)
+        if ((each->memory.backlog_qos0_bytes > 0 || !shedding->qos0_only) && !each->memory.nothing_to_shed &&
+            (!largest || each->memory.backlog_bytes > largest->memory.backlog_bytes) && backlog_is_behind(each))
+            largest = each;
+    return largest;
+}
+
+/* Large messages go before small ones, and old before new. */
+static void shed_from(struct shedding *shedding, struct subscriber *subscriber)
+{
+    uint64_t target_bytes = subscriber->memory.backlog_bytes - subscriber->memory.backlog_bytes / SHED_PART;
+    struct queue_entry *large = subscriber->queue.large;
+    while (subscriber->memory.backlog_bytes >= target_bytes && should_go_on(shedding)) {
+        while (large && large->needs_slot && shedding->qos0_only)
+            large = large->next;
+        struct queue_entry *victim = large ? large : queue_next_small(&subscriber->queue, !shedding->qos0_only);
+        if (!victim) {
+            subscriber->memory.nothing_to_shed = true;
+            return;
+        }
+        large = large ? large->next : NULL;
+        subscriber_discard(subscriber, container_of(victim, struct entry, queued), DISCARD_OVERFLOW);
+        shedding->discards++;
+    }
+}
+
+static void shed(struct shedding *shedding)
+{
+    struct subscriber *subscriber;
+    for (subscriber = shedding->memory->lanes->subscribers; subscriber; subscriber = subscriber->next)
+        subscriber->memory.nothing_to_shed = false;
+    for (int fruitful = 0;
+         fruitful < MOST_BACKLOGS_AT_ONCE && should_go_on(shedding) && (subscriber = largest_backlog(shedding));) {
+        int discards_before = shedding->discards;
+        shed_from(shedding, subscriber);
+        fruitful += shedding->discards > discards_before;
+    }
+}
+
+bool backlog_shed(struct memory *memory)
+{
+    struct shedding shedding = {memory, .qos0_only = true, .spool_room_bytes = spool_room_bytes(memory->spool)};
+    shed(&shedding);
+    if (shedding.discards == 0 && memory->lanes->options.overflow == OVERFLOW_DROP) {
+        shedding.qos0_only = false;
+        shed(&shedding);
+    }
+    return shedding.discards > 0;
+}
