@@ -5,13 +5,14 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.network import CLOUD_ADDRESS
+from lab.network import CLOUD_ADDRESS, LOOPBACK_ADDRESS
 from lab.scenario import Options, Scenario, Variant
 from lab.system import Trees, built, run
 
 PORTS = {"tcp": 1883, "tls": 1884, "websockets": 1885, "websockets_tls": 1886}
 # Bridges have ports of their own, by which the edge broker's outgoing sockets are recognised.
 BRIDGE_PORTS = {"tcp": 1887, "tls": 1888}
+METRICS_PORT = 9883
 LARGEST_PACKET_BYTES = 268_435_455
 
 
@@ -33,7 +34,8 @@ def bridge_client_id(name: str) -> str:
 
 
 def plugin_options(scenario: Scenario, variant: Variant) -> Options:
-    return scenario.broker.options | variant.options
+    http: Options = {"http": (f"{LOOPBACK_ADDRESS}:{METRICS_PORT}",)} if variant.scrape_every_s else {}
+    return scenario.broker.options | variant.options | http
 
 
 def build_of(variant: Variant, role: str) -> str:

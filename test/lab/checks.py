@@ -12,8 +12,8 @@ MOST_PUBLISHERS = 1000  # the load generator visits each on every turn
 
 
 def check(scenario: Scenario) -> None:
-    for variant in scenario.compare:
-        _check_name("compare", variant, scenario.all_variants)
+    for name in scenario.compare:
+        _check_name("compare", name, scenario.all_variants)
     _require(bool(scenario.compare), "compare must name at least one variant")
     _require(
         sum(link.copies for link in scenario.links.values()) <= MOST_LINKS,
@@ -31,6 +31,10 @@ def check(scenario: Scenario) -> None:
         _check_publishers(scenario, f"publishers.{name}", publishers)
     for name, subscribers in scenario.subscribers.items():
         _check_subscribers(scenario, f"subscribers.{name}", subscribers)
+    for name, variant in scenario.variants.items():
+        _require(
+            variant.build == "lanes" or not variant.scrape_every_s, f"variants.{name}.scrape_every needs the plugin"
+        )
     _check_audiences(scenario)
 
 

@@ -3,7 +3,6 @@
 It runs as a process of its own, which enters both ends' namespaces, and waits for a line with its start and end.
 """
 
-import ctypes
 import os
 import socket
 import sys
@@ -13,9 +12,8 @@ from contextlib import suppress
 
 from lab.network import Host
 from lab.scenario import CrossTraffic
-from lab.system import Process
+from lab.system import Process, enter_namespace
 
-CLONE_NEWNET = 0x40000000
 PACKET_BYTES = 1500
 UDP_PAYLOAD = bytes(PACKET_BYTES - 28)
 CHUNK = bytes(65536)
@@ -30,9 +28,7 @@ def start(traffic: CrossTraffic, cloud: Host, site: Host) -> Process:
 
 
 def _socket_in(namespace_path: str, kind: int) -> socket.socket:
-    with open(namespace_path) as handle:
-        if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), f"cannot enter {namespace_path}")
+    enter_namespace(namespace_path)
     return socket.socket(socket.AF_INET, kind)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from lab import LabError, changes, cross_traffic
 from lab.broker import NICENESS, PATIENCE_S, Broker
@@ -19,6 +20,7 @@ from lab.experiment import Setting
 from lab.network import Network
 from lab.plan import make_plan
 from lab.results import Delivery, PublisherCounts, Result, SubscriberCounts
+from lab.scraper import scrape
 from lab.system import Process, Trees, set_niceness
 
 POLL_S = 0.05
@@ -156,11 +158,11 @@ class Run:
         for broker in self._brokers:
             broker.cpu_s()
 
-    def _follow_load(self, playing: Future[float]) -> None:
+    def _follow_load(self, tasks: list[Future[Any]]) -> None:
         sample_s = self._now_s()
         while not self.result.elapsed_s:
-            if playing.done():
-                playing.result()  # raises what made a change fail
+            for task in filter(Future.done, tasks):
+                task.result()  # raises what made it fail
             if self._now_s() >= sample_s and self._lines.empty():
                 self._sample()
                 sample_s = self._now_s() + self._scenario.sample_every_s
@@ -178,10 +180,13 @@ class Run:
         carried_before = [wire.carried() for wire in network.all_wires]
         cpu_before_s = [broker.cpu_s() for broker in self._brokers]
         ended = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor() as pool:
             playing = pool.submit(changes.play, self._scenario, network, self._zero_s, ended)
+            tasks: list[Future[Any]] = [playing]
+            if every_s := self._scenario.all_variants[result.variant].scrape_every_s:
+                tasks.append(pool.submit(scrape, network.cloud.namespace, every_s, ended))
             try:
-                self._follow_load(playing)
+                self._follow_load(tasks)
             finally:
                 ended.set()
         if (lag_s := playing.result()) > NOTABLE_CHANGE_LAG_S:

@@ -4,6 +4,7 @@ A namespace has no name: a process holds it open, and every process ends with th
 even SIGKILL leaves a namespace behind.
 """
 
+import ctypes
 import os
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from lab import LabError
 ROOT = Path(__file__).parents[2]
 PROGRAMS = {"ip": "iproute2", "tc": "iproute2", "ss": "iproute2", "nft": "nftables", "ethtool": "ethtool"}
 PROGRAMS |= {"openssl": "openssl", "unshare": "util-linux", "nsenter": "util-linux", "setpriv": "util-linux"}
+CLONE_NEWNET = 0x40000000
 Word = str | int | float | Path
 
 
@@ -146,6 +148,13 @@ class Namespace:
 
     def sysctl(self, key: str, value: int) -> None:
         self.run("tee", f"/proc/sys/{key}", script=str(value))
+
+
+def enter_namespace(path: str) -> None:
+    """Moves the calling thread alone."""
+    with open(path) as handle:
+        if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), f"cannot enter {path}")
 
 
 @contextmanager
