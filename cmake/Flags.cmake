@@ -21,6 +21,11 @@ add_library(lanes_flags INTERFACE)
 target_compile_definitions(lanes_flags INTERFACE _GNU_SOURCE)
 target_compile_options(lanes_flags INTERFACE -std=c11 -Wall -Wextra -Werror -fPIC)
 
+if(LANES_SANITIZE)
+    # GCC's manual advises this: instrumented code draws false warnings. The plain build catches the true ones.
+    target_compile_options(lanes_flags INTERFACE -Wno-error)
+endif()
+
 if(LANES_FUZZ)
     if(NOT CMAKE_C_COMPILER_ID STREQUAL Clang)
         message(FATAL_ERROR "LANES_FUZZ needs clang: configure a new build folder with CC=clang CXX=clang++.")
