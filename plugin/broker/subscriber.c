@@ -133,6 +133,18 @@ enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber)
     return subscriber->wait_reason == WAIT_NONE ? WAIT_SOCKET : subscriber->wait_reason;
 }
 
+static void log_onset(const struct subscriber *subscriber, duration_t configured)
+{
+    const struct link_estimate *link = &subscriber->link;
+    duration_t latest = link_latest(link, subscriber->lanes->now), threshold = link_threshold(link, configured);
+    if (link->transfers.slow && latest < threshold)
+        lanes_log(MOSQ_LOG_NOTICE, "Client %s is congested (%.0f bytes/s, normally %.0f).", subscriber_id(subscriber),
+                  1.0 / link->transfers.latest_s_per_byte, link_rate_bytes_per_s(link));
+    else
+        lanes_log(MOSQ_LOG_NOTICE, "Client %s is congested (round trip %.3f s, threshold %.3f s).",
+                  subscriber_id(subscriber), to_seconds(latest), to_seconds(threshold));
+}
+
 static void note_congestion(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
@@ -146,9 +158,7 @@ static void note_congestion(struct subscriber *subscriber)
     if (subscriber->congested) {
         lanes->congested_count++;
         subscriber->congested_at = lanes->now;
-        lanes_log(MOSQ_LOG_NOTICE, "Client %s is congested (round trip %.3f s, threshold %.3f s).",
-                  subscriber_id(subscriber), to_seconds(link_latest(&subscriber->link, lanes->now)),
-                  to_seconds(link_threshold(&subscriber->link, configured)));
+        log_onset(subscriber, configured);
     } else {
         lanes->congested_count--;
         lanes_log(MOSQ_LOG_NOTICE, "Client %s is no longer congested (after %.1f s).", subscriber_id(subscriber),

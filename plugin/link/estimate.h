@@ -46,6 +46,7 @@ struct link_transfers {
     struct calm calm_s_per_byte;
     float latest_s_per_byte;
     bool slow;
+    instant_t slow_since; /* the start of the latest unbroken run of slow samples */
     instant_t slow_until; /* when a slow transfer stops saying anything about the present */
 };
 
@@ -90,7 +91,7 @@ bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, dur
 /* The next such sample is still being taken, so the last one stands until then. */
 void link_transfer_continues(struct link_estimate *link, instant_t until);
 
-/* TCP has resent so many of the packets that it sent since the link was last calm. */
+/* TCP has resent so many of the packets that it sent since the link was last calm, or carried a large message. */
 void link_spell_losses(struct link_estimate *link, uint32_t resent, uint32_t sent);
 
 void link_path_rtt(struct link_estimate *link, duration_t min_rtt);

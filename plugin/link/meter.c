@@ -81,7 +81,9 @@ static void count_losses(struct meter *meter, struct link_estimate *link, const 
 {
     if (link->probes.sent_at != NEVER && (tcp->resent != meter->resent_before_probe || meter->probe_cramped))
         link_probe_chance_loss(link, !queue_in_sight(tcp));
-    if (!spells_ongoing(&link->spells) && link->probes.slow_run == 0 && link->probes.sent_at == NEVER) {
+    bool calm = !spells_ongoing(&link->spells) && link->probes.slow_run == 0 && link->probes.sent_at == NEVER;
+    /* A large message causes losses of its own, when TCP overfills the buffer. */
+    if (calm || meter_running(meter)) {
         meter->segments_before_spell = tcp->segments;
         meter->resent_before_spell = tcp->resent;
     }

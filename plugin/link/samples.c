@@ -15,8 +15,10 @@
 #define LOSSY_PROBES_TO_BELIEVE 4
 /* A transfer's pace swings by about a factor of two with TCP's window, so congestion is well beyond that. */
 #define SLOW_TRANSFER_FACTOR 3.0
-/* How long a slow transfer speaks for the link, as a share of the spell so far. More spares small messages in a long
- * spell, and delays large ones after a short one. */
+/* Samples further apart than this are of different transfers. */
+#define TRANSFER_BREAK SECOND
+/* How long a slow transfer speaks for the link, as a share of the time that it took. More spares small messages in a
+ * long spell, and delays large ones after a short one. */
 #define UNSEEN_SHARE 0.75
 
 void link_init(struct link_estimate *link)
@@ -234,11 +236,12 @@ static void judge_transfer(struct link_estimate *link, instant_t now, uint64_t b
     if (bytes == 0 || elapsed <= 0)
         return;
     if (link_transfer_is_slow(link, bytes, elapsed - excused)) {
+        if (!transfers->slow || now - elapsed - link->spells.last_slow > TRANSFER_BREAK)
+            transfers->slow_since = now - elapsed;
         transfers->latest_s_per_byte = (float)(to_seconds(elapsed) / (double)bytes);
         transfers->slow = true;
+        transfers->slow_until = now + bounded(UNSEEN_SHARE * to_seconds(now - transfers->slow_since));
         saw_slow(link, now - elapsed, now);
-        if (spells_ongoing(&link->spells))
-            transfers->slow_until = now + bounded(UNSEEN_SHARE * to_seconds(now - link->spells.since));
     } else if ((double)bytes > FIRST_WINDOW_BYTES) {
         add_calm_transfer(link, bytes, elapsed);
         if (transfers->slow && !link->probes.slow)

@@ -10,6 +10,10 @@
 /* The forecast changes with the spell's age, so a hold is reconsidered this often. It is also the shortest wait. */
 #define RECONSIDER SECOND
 
+/* Near the break-even point a noisy sample would end a hold, and the wait so far would have been for nothing. */
+#define HYSTERESIS 1.5
+#define HYSTERESIS_AFTER (100 * MILLISECOND)
+
 /* Small messages arrive evenly during a transfer, and each waits for the rest of it. */
 static double cost_of_sending_s(const struct policy_question *question, double transfer_s)
 {
@@ -48,6 +52,8 @@ static struct policy_decision decide(const struct policy_settings *settings, con
         double chance = spells_forecast(&link->spells, age - unseen, unseen + wait).chance_of_end;
         return wait > 0 && chance * saving_s > to_seconds(unseen + wait) ? POLICY_HOLD_UNTIL(now + wait) : POLICY_SEND;
     }
+    if (now - question->waiting_since > HYSTERESIS_AFTER)
+        saving_s *= HYSTERESIS;
     return worth_waiting(&link->spells, age, patience, saving_s) ? POLICY_HOLD_UNTIL(now + RECONSIDER) : POLICY_SEND;
 }
 

@@ -148,6 +148,12 @@ def test_adaptive_spares_small_messages_in_other_dips(dip):
     assert p99_s["adaptive"] < p99_s["stock"] / 10
 
 
+def test_adaptive_holds_for_delay_with_loss_but_not_for_a_little_delay():
+    flags = "--model queueing --dip-rate 20Mbit --dip-delay 100ms --dip-loss 0,20% --policy adaptive --seeds 3"
+    delayed, overloaded = rows(flags)
+    assert float(delayed["held_share"]) == 0 < float(overloaded["held_share"])
+
+
 MILLISECONDS = [2000 + second if 20 <= second < 33 else 200 + second for second in range(60)]
 
 
