@@ -34,10 +34,12 @@ HEADER = struct.Struct("!BxHIQQQQQ")  # version, count, request, history, after,
 RECORD = struct.Struct("!QQBHHI")  # number, time, flags, and the lengths of topic, properties and payload
 MAX_COUNT = 0xFFFF
 RETAIN = 0x04
+DELETE_AT_ONCE = 1000  # records, while catching up: a transaction for each request would be the bottleneck
 FORBIDDEN_IN_TOPIC = re.compile(r"[+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef]")
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS history (id TEXT NOT NULL, newest INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS records (
     number INTEGER PRIMARY KEY, time_ms INTEGER NOT NULL, flags INTEGER NOT NULL,
@@ -125,6 +127,11 @@ class Device:
                 message, after = self._pack(0, after, self._newest, self._max_bytes, max_count=100)
                 self._client.publish(self._topic + "live", message)
 
+    def wait_online(self, timeout_s: float | None = None) -> bool:
+        """Waits until new records go out live."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self._answer is not None, timeout_s)
+
     def wait_caught_up(self, timeout_s: float | None = None) -> bool:
         """Waits until the broker has published all that was recorded while it could not be reached."""
         with self._changed:
@@ -172,11 +179,11 @@ class Device:
             log.warning("The broker knows records that this database does not. Starting a new history.")
             self._start_history()
         is_ours = request["history"] == self._history
-        if is_ours and request["settled"] > self._settled:
+        wants_nothing = request["after"] == request["until"]
+        if is_ours and request["settled"] >= self._settled + (1 if wants_nothing else DELETE_AT_ONCE):
             self._delete_through(request["settled"])
 
         self._max_bytes = request["max"]
-        wants_nothing = request["after"] == request["until"]
         self._caught_up = is_ours and wants_nothing
         if not self._answer or self._answer.request != request["request"]:
             until = min(request["until"], self._newest)
@@ -184,10 +191,13 @@ class Device:
         self._continue(self._answer, request["credit"], min(self._batch_bytes or request["batch"], self._max_bytes))
 
     def _delete_through(self, number: int) -> None:
+        # A new record must be on disk before it is sent, but a deletion need not wait for the disk.
+        self._db.execute("PRAGMA synchronous = NORMAL")
         with self._db:
             self._db.execute(
                 "DELETE FROM records WHERE number > ? AND number <= ? AND NOT too_large", (self._settled, number)
             )
+        self._db.execute("PRAGMA synchronous = FULL")
         self._settled = number
 
     def _continue(self, answer: Answer, credit_bytes: int, batch_bytes: int) -> None:

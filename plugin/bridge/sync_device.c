@@ -139,11 +139,8 @@ static void drop_batch(struct sync_device *device, struct sync_batch *batch)
 
 static void drop_batches(struct sync_device *device)
 {
-    struct sync_batch *batch, *next;
-    DL_FOREACH_SAFE(device->batches, batch, next)
-    {
-        drop_batch(device, batch);
-    }
+    while (device->batches)
+        drop_batch(device, device->batches);
 }
 
 void sync_device_open(struct sync_device *device, size_t max_batch_bytes, instant_t now)
@@ -153,10 +150,11 @@ void sync_device_open(struct sync_device *device, size_t max_batch_bytes, instan
         send_request(device);
         return;
     }
-    sync_window_init(&device->window);
+    sync_window_init(&device->window, device->host->counters.devices_catching_up);
     device->request.max_batch_bytes = smaller(max_batch_bytes, SYNC_BATCH_MAX_BYTES);
     device->rest = FIRST_REST;
     device->silence = FIRST_SILENCE;
+    device->next_settled_notice = now;
     ask_above(device, 0, now);
 }
 
@@ -384,6 +382,7 @@ void sync_device_expire(struct sync_device *device, instant_t now)
         break;
     case SYNC_CURRENT:
         device->deadline = NEVER;
+        device->next_settled_notice = now + SETTLED_INTERVAL;
         send_request(device);
         break;
     case SYNC_OFFLINE:
@@ -396,6 +395,9 @@ void sync_device_settle(struct sync_device *device, uint64_t number, instant_t n
     if (number <= device->settled)
         return;
     device->settled = number;
-    if (device->phase == SYNC_CURRENT)
-        device->deadline = earlier(device->deadline, now + SETTLED_INTERVAL);
+    if (device->phase != SYNC_CURRENT)
+        return;
+    /* A device may be waiting for its last record to settle, so as to switch off. */
+    bool is_last = number == sync_ledger_highest(&device->ledger);
+    device->deadline = earlier(device->deadline, is_last ? device->next_settled_notice : now + SETTLED_INTERVAL);
 }

@@ -64,6 +64,7 @@ struct sync_device {
     instant_t deadline;
     duration_t rest;
     duration_t silence;
+    instant_t next_settled_notice;
     uint64_t newest;
     uint64_t records_left;
 

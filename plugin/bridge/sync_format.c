@@ -188,6 +188,7 @@ const char *sync_reason_name(enum sync_reason reason)
         [SYNC_HISTORY_REWOUND] = "history_rewound",
         [SYNC_BUSY] = "busy",
         [SYNC_NOT_AUTHORIZED] = "not_authorized",
+        [SYNC_WRONG_TOPIC] = "wrong_topic",
     };
     return names[reason];
 }

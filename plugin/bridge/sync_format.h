@@ -35,6 +35,7 @@ enum sync_reason {
     SYNC_HISTORY_REWOUND,
     SYNC_BUSY,
     SYNC_NOT_AUTHORIZED,
+    SYNC_WRONG_TOPIC,
 };
 
 struct sync_refusal {

@@ -48,16 +48,15 @@ static void update_level(struct sync_pace *pace, struct sync_follower *follower)
 {
     double level = fullness(follower);
     /* A source learns that a subscriber is full by giving it one more record. A crowd of sources could overflow it
-     * that way, so an overfull subscriber stops them all. It goes by records: one large record is no crowd. */
-    size_t overfull_from = follower->fill_records + (follower->overfull ? 0 : (follower->fill_records + 1) / 2);
-    bool overfull = follower->records >= overfull_from;
+     * that way, so an overfull subscriber stops them all. Two large records are no crowd. */
+    bool overfull = follower->records > 2 && level >= (follower->overfull ? 1 : 1.5);
     if (overfull != follower->overfull) {
         follower->overfull = overfull;
         pace->overfull_followers += overfull ? 1 : -1;
         pace->relieved |= !overfull;
     }
 
-    follower->full = follower->full ? level > 0.5 : level >= 1;
+    follower->full = follower->full ? level > 0.75 : level >= 1;
     while (!follower->full && follower->waiters) {
         stop_waiting(follower->waiters);
         pace->relieved = true;

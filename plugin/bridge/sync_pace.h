@@ -35,7 +35,7 @@ struct sync_follower {
     struct sync_claim *claims; /* Its unsettled records, by queue entry */
     size_t records;
     size_t bytes;
-    bool full;        /* From its fill down to half of it */
+    bool full;        /* From its fill down to three quarters of it */
     bool overfull;    /* From one and a half times its fill down to its fill */
     bool passed_over; /* The caller resets it if the subscriber's queue is empty */
     instant_t period_start;

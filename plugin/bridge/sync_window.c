@@ -5,11 +5,12 @@
 /* A batch is this much of the link's time: a live record cannot interrupt one. */
 #define BATCH_TIME (25 * MILLISECOND)
 /* At 1.4 KB, the headers of a batch already take 5% of the link. */
-#define BATCH_MIN_BYTES (SYNC_WINDOW_MIN_BYTES / 2)
-/* Keeps the link busy while a batch is unpacked and the device builds the next. */
-#define SLACK (2 * BATCH_TIME)
-/* One very short round is luck, not capacity. */
-#define MAX_GROWTH 4
+#define BATCH_MIN_BYTES 1400
+/* A round that is little longer than the shortest met no queue. Timers and scheduling add a few milliseconds. */
+#define JITTER (5 * MILLISECOND)
+/* Growth in a round, once a queue has been met. A device that takes at once what its neighbours leave while they
+ * recover from a loss causes their next one. */
+#define CAREFUL_GROWTH 1.25
 /* A queue of our own is gone after two rounds at a smaller window. One that outlasts five is the path's. */
 #define LATE_ROUNDS_TO_REBASE 5
 
@@ -20,14 +21,25 @@ static size_t clamp(double value, size_t low, size_t high)
     return value > (double)high ? high : (size_t)value;
 }
 
+/* The batch's time keeps the link busy while one is unpacked and the device builds the next. */
 static duration_t target_round(const struct sync_window *window)
 {
-    return 2 * window->shortest_round + SLACK;
+    return window->shortest_round * 3 / 2 + BATCH_TIME;
 }
 
-void sync_window_init(struct sync_window *window)
+static void resize(struct sync_window *window, double window_bytes, double batch_bytes)
 {
-    *window = (struct sync_window){.window_bytes = FIRST_WINDOW_BYTES, .batch_bytes = FIRST_WINDOW_BYTES / 4};
+    window->window_bytes = clamp(window_bytes, SYNC_WINDOW_MIN_BYTES, SYNC_WINDOW_MAX_BYTES);
+    size_t quarter_bytes = clamp((double)window->window_bytes / 4, BATCH_MIN_BYTES, SYNC_WINDOW_MAX_BYTES);
+    window->batch_bytes = clamp(batch_bytes, BATCH_MIN_BYTES, quarter_bytes);
+}
+
+void sync_window_init(struct sync_window *window, uint64_t others)
+{
+    *window = (struct sync_window){0};
+    /* Devices that return together often share a link. If their first windows filled its queue, each would take that
+     * queue for the path's own delay, and keep it full. */
+    resize(window, (double)FIRST_WINDOW_BYTES / (double)(others + 1), FIRST_WINDOW_BYTES);
 }
 
 void sync_window_restart(struct sync_window *window)
@@ -50,7 +62,7 @@ static void learn_shortest_round(struct sync_window *window, duration_t round)
     if (window->shortest_round == 0 || round < window->shortest_round)
         window->shortest_round = round;
 
-    if (round <= target_round(window) + target_round(window) / 4) {
+    if (round <= target_round(window) * 5 / 4) {
         window->late_rounds = 0;
         return;
     }
@@ -74,13 +86,21 @@ void sync_window_arrived(struct sync_window *window, uint64_t received_bytes, si
     if (received_bytes == 0)
         return;
 
-    double sample = (double)(received_bytes + batch_bytes - window->round_start_bytes) / to_seconds(round);
+    double round_bytes = (double)(received_bytes + batch_bytes - window->round_start_bytes);
+    double sample = round_bytes / to_seconds(round);
     /* The better of two rounds, so that one lost packet does not halve the window. */
     double bytes_per_s = sample > window->last_bytes_per_s ? sample : window->last_bytes_per_s;
     window->last_bytes_per_s = sample;
+    window->met_queue |= round > window->shortest_round * 5 / 4 + JITTER;
 
-    size_t ceiling = clamp(MAX_GROWTH * (double)window->window_bytes, SYNC_WINDOW_MIN_BYTES, SYNC_WINDOW_MAX_BYTES);
-    window->window_bytes = clamp(bytes_per_s * to_seconds(target_round(window)), SYNC_WINDOW_MIN_BYTES, ceiling);
-    window->batch_bytes = clamp(bytes_per_s * to_seconds(BATCH_TIME), BATCH_MIN_BYTES,
-                                clamp((double)window->window_bytes / 4, BATCH_MIN_BYTES, SYNC_WINDOW_MAX_BYTES));
+    double old_bytes = (double)window->window_bytes;
+    /* The constant evens out devices that share a link, and lifts a small window that Nagle's algorithm slows. */
+    double new_bytes = bytes_per_s * to_seconds(target_round(window)) + BATCH_MIN_BYTES;
+    /* The rate shows a larger window only two rounds later, which is too slow for a start. A round far below the window
+     * was held back by subscribers, and says nothing for a larger one. */
+    if (!window->met_queue && 4 * round_bytes >= old_bytes)
+        new_bytes = 2 * old_bytes;
+    else if (new_bytes > CAREFUL_GROWTH * old_bytes)
+        new_bytes = CAREFUL_GROWTH * old_bytes;
+    resize(window, new_bytes, bytes_per_s * to_seconds(BATCH_TIME));
 }

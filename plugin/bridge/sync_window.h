@@ -1,9 +1,9 @@
 /* Finds a device's batch size, and how many bytes it may have on their way.
  *
  * A round runs from a grant of credit to the arrival of the first batch that needed it. Its length is the round trip
- * through the device, queues included, and the bytes that arrived meanwhile give the rate. The window is that rate
- * times twice the shortest round, plus a little: it doubles while the link has room, and then holds a queue of about
- * one round trip, which is all that a live record waits behind. */
+ * through the device, queues included, and the bytes that arrived meanwhile give the rate. The window doubles until it
+ * meets a queue. After that it is the rate times one and a half shortest rounds, plus a little, which keeps the link
+ * full behind a queue of half a round trip. That is all that a live record waits behind. */
 #ifndef LANES_BRIDGE_SYNC_WINDOW_H
 #define LANES_BRIDGE_SYNC_WINDOW_H
 
@@ -26,6 +26,7 @@ struct sync_window {
     duration_t shortest_round; /* 0 until one is measured */
     duration_t shortest_late_round;
     int late_rounds;
+    bool met_queue;
 
     bool in_round;
     instant_t round_start;
@@ -33,7 +34,8 @@ struct sync_window {
     uint64_t round_mark_bytes;  /* A batch that starts here or later ends it */
 };
 
-void sync_window_init(struct sync_window *window);
+/* `others` are catching up already. */
+void sync_window_init(struct sync_window *window, uint64_t others);
 /* Byte counts start again, with a new request. What was learnt stays. */
 void sync_window_restart(struct sync_window *window);
 /* The credit rose above `old_credit_bytes`. */

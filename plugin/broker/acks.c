@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "broker/pausing.h"
+#include "broker/sync.h"
 
 struct subscriber *acks_publisher_of(const struct mosquitto_base_msg *message)
 {
@@ -61,6 +62,7 @@ void acks_await_commit(struct subscriber *publisher, uint64_t commit)
 void acks_committed(struct lanes *lanes, uint64_t commit)
 {
     lanes->memory->committed = commit;
+    sync_committed(lanes, commit);
     struct subscriber *publisher, *next;
     DL_FOREACH_SAFE2(lanes->memory->gates, publisher, next, memory.gate_next)
     {

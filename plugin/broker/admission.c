@@ -4,6 +4,7 @@
 
 #include "broker/backlog.h"
 #include "broker/discards.h"
+#include "broker/sync.h"
 
 /* A PUBLISH is at least its payload, its topic and this. */
 #define LEAST_HEADER_BYTES 4
@@ -73,6 +74,11 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
     subscriber->counters.offered++;
     lanes->counters.offered++;
 
+    if (sync_is_forged(info)) {
+        subscriber_count_discard(subscriber, DISCARD_DENIED);
+        return false;
+    }
+
     struct queue_entry *replaced = info->sent ? NULL : queue_superseded(&subscriber->queue, class);
     enum account account = account_for(subscriber, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED) {
@@ -107,6 +113,8 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
         measure_saw_large(subscriber);
     else
         count_small(subscriber, lanes->now);
+    if (lanes->sync_publishing)
+        sync_queued(subscriber, entry);
     if (replaced)
         subscriber_discard(subscriber, container_of(replaced, struct entry, queued), DISCARD_SUPERSEDED);
     return true;
@@ -150,6 +158,8 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
     refund(subscriber, entry);
     backlog_remove(subscriber, entry, end);
     measure_forget(subscriber, entry);
+    if (subscriber->sync)
+        sync_removed(subscriber, entry, end == MOSQ_ENTRY_DELIVERED);
 
     switch (end) {
     case MOSQ_ENTRY_DELIVERED:

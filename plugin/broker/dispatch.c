@@ -5,6 +5,7 @@
 #include "broker/admission.h"
 #include "broker/discards.h"
 #include "broker/payloads.h"
+#include "broker/sync.h"
 
 bool dispatch_socket_clear(struct subscriber *subscriber)
 {
@@ -89,6 +90,8 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
 
 struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
 {
+    if (subscriber->sync)
+        sync_send_notices(subscriber);
     instant_t expiry = discard_expired_large(subscriber);
     if (free_slots == 0)
         queue_let_qos0_pass(&subscriber->queue);

@@ -34,6 +34,8 @@ struct lanes {
     struct paced_site *sites; /* a uthash table */
     struct status *status;
     struct control *control;
+    struct sync *sync;
+    bool sync_publishing; /* what is being admitted is a device's record */
 };
 
 static inline instant_t lanes_read_clock(struct lanes *lanes)

@@ -36,6 +36,7 @@ const struct option option_table[] = {
     {"spool_dir", &option_folder, AT(spool_dir), .fallback = NULL},
     {"spool_limit", &option_spool_limit, AT(spool_limit_bytes), "auto", .most = LARGEST_STORE, .takes_auto = true},
     {"overflow", &option_overflow, AT(overflow), "pause", .live = true},
+    {"sync_patience", &option_time, AT(sync_patience), "30s", .least = MILLISECOND, .most = DAY},
     {.name = NULL},
 };
 

@@ -21,6 +21,7 @@ struct options {
     char *spool_dir;
     uint64_t spool_limit_bytes;
     enum overflow overflow;
+    duration_t sync_patience;
 };
 
 #define OPTION_ERROR_SIZE 768

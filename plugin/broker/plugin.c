@@ -6,6 +6,7 @@
 #include "broker/scheduler.h"
 #include "broker/socket.h"
 #include "broker/status.h"
+#include "broker/sync.h"
 
 MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
 
@@ -63,6 +64,8 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
     *userdata = lanes;
     if (!error)
         error = memory_start(lanes);
+    if (!error)
+        error = sync_start(lanes);
     if (error)
         return error;
     mosquitto_plugin_set_info(identifier, "lanes", LANES_VERSION);
@@ -87,6 +90,7 @@ int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int co
         return MOSQ_ERR_SUCCESS;
     control_stop(lanes);
     status_stop(lanes);
+    sync_stop(lanes);
     memory_stop(lanes);
     options_free(&lanes->options);
     free(lanes);

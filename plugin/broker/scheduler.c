@@ -5,6 +5,7 @@
 #include "broker/memory.h"
 #include "broker/progress.h"
 #include "broker/status.h"
+#include "broker/sync.h"
 
 static void *on_session_new(void *lanes, struct mosquitto *client)
 {
@@ -76,8 +77,12 @@ static int on_subscription(int event, void *event_data, void *userdata)
     struct mosquitto *client = event == MOSQ_EVT_SUBSCRIBE ? ((struct mosquitto_evt_subscribe *)event_data)->client
                                                            : ((struct mosquitto_evt_unsubscribe *)event_data)->client;
     struct subscriber *subscriber = mosquitto_client_session(client);
-    if (subscriber)
-        measure_subscriptions_changed(subscriber);
+    if (!subscriber)
+        return MOSQ_ERR_SUCCESS;
+    measure_subscriptions_changed(subscriber);
+    sync_subscription_changes(subscriber, event == MOSQ_EVT_SUBSCRIBE
+                                              ? ((struct mosquitto_evt_subscribe *)event_data)->data.topic_filter
+                                              : ((struct mosquitto_evt_unsubscribe *)event_data)->data.topic_filter);
     return MOSQ_ERR_SUCCESS;
 }
 

@@ -8,6 +8,7 @@
 #include "broker/memory.h"
 #include "broker/socket.h"
 #include "broker/status.h"
+#include "broker/sync.h"
 
 static void decision_due(struct timer *timer)
 {
@@ -32,6 +33,7 @@ struct subscriber *subscriber_new(struct lanes *lanes, struct mosquitto *client)
 void subscriber_free(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
+    sync_session_free(subscriber);
     discards_stop(subscriber);
     status_forget(subscriber);
     memory_session_ended(subscriber);
@@ -68,11 +70,13 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     measure_start(subscriber);
     pacing_join(subscriber);
     memory_connected(subscriber);
+    sync_connected(subscriber);
 }
 
 void subscriber_disconnected(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
+    sync_disconnected(subscriber);
     measure_stop(subscriber);
     pacing_leave(subscriber);
     memory_disconnected(subscriber);

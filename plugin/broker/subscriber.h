@@ -52,6 +52,8 @@ struct subscriber {
     struct pacing pacing;
     struct session_memory memory;
 
+    struct sync_session *sync; /* NULL unless it is a device, or has been sent a device's records */
+
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];
 };

@@ -1,4 +1,5 @@
 #include "broker/survey.h"
+#include "broker/sync.h"
 
 #include <math.h>
 #include <string.h>
@@ -142,6 +143,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
         broker->waits[lane] = lanes->waits[lane];
     }
     memcpy(broker->discarded, lanes->counters.discarded, sizeof(broker->discarded));
+    sync_read_counters(lanes, &broker->sync);
     broker->discarded_messages = figures_discarded(broker->discarded);
 }
 

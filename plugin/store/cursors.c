@@ -1,7 +1,6 @@
 #include "store/cursors.h"
 
 #include <endian.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -103,8 +102,9 @@ static bool load_rows(sqlite3 *db, cursor_visit visit, void *context, char error
 
 static bool load(const char *path, cursor_visit visit, void *context, char error[CURSORS_ERROR_BYTES])
 {
+    /* A folder that cannot be used is reported by the first write: most brokers have no devices. */
     if (access(path, F_OK) != 0)
-        return errno == ENOENT || fail(error, strerror(errno));
+        return true;
 
     sqlite3 *db;
     sqlite3_stmt *pragma = NULL;

@@ -304,7 +304,7 @@ static double use_of_link(double bytes_per_s, duration_t first_trip, duration_t 
     uint64_t sent = 0, received = 0, credit = 0, late_bytes = 0;
     instant_t link_free = 0;
 
-    sync_window_init(&window);
+    sync_window_init(&window, 0);
     for (instant_t now = 0; now < 30 * SECOND; head++) {
         if (received + window.window_bytes > credit) {
             sync_window_granted(&window, credit, received, now);

@@ -1,0 +1,198 @@
+/* Unpacks the devices' batches in turn, a little in each loop turn, and no faster than their subscribers take them. */
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "broker/memory.h"
+#include "broker/sync_state.h"
+
+/* The longest that other clients wait for unpacking. */
+#define TURN_TIME MILLISECOND
+/* One device's go, between two readings of the clock. */
+#define VISIT_RECORDS 16
+#define VISIT_BYTES ((size_t)256 << 10)
+/* The memory budget does not say when a pause ends. */
+#define PAUSE_POLL (50 * MILLISECOND)
+/* A subscriber's fill is two in-flight windows, so that it never runs dry, and little more, since live messages queue
+ * behind it. QoS 0 has no window and needs enough for one large write. */
+#define FILL_MIN_RECORDS 100
+#define FILL_MAX_RECORDS 2000
+#define FILL_MAX_BYTES ((size_t)2 << 20)
+
+struct journal_wait {
+    struct journal_wait *prev, *next;
+    uint64_t commit;
+};
+
+static void unpack_soon(struct sync *sync)
+{
+    if (sync->unpacking)
+        timer_set(&sync->lanes->timers, &sync->unpack_timer, sync->lanes->now);
+}
+
+static void leave_line(struct device *device)
+{
+    DL_DELETE2(device->sync->unpacking, device, prev_unpacking, next_unpacking);
+    device->prev_unpacking = NULL;
+}
+
+void sync_unpack_update(struct device *device)
+{
+    if (device->protocol.batches && !device->prev_unpacking)
+        DL_APPEND2(device->sync->unpacking, device, prev_unpacking, next_unpacking);
+    else if (!device->protocol.batches && device->prev_unpacking)
+        leave_line(device);
+    if (device->protocol.batches && sync_pace_allows(&device->sync->pace, &device->source))
+        unpack_soon(device->sync);
+}
+
+static void visit(struct device *device)
+{
+    struct sync *sync = device->sync;
+    size_t bytes = 0;
+    for (int records = 0; records < VISIT_RECORDS && bytes < VISIT_BYTES && device->protocol.batches &&
+                          sync_pace_allows(&sync->pace, &device->source);
+         records++)
+        bytes += sync_device_unpack(&device->protocol, sync->lanes->now);
+    leave_line(device);
+    sync_cursors_changed(device);
+    sync_device_changed(device);
+}
+
+/* Those that must wait keep their place at the front. */
+static struct device *first_ready(struct sync *sync, bool *some_paused)
+{
+    for (struct device *device = sync->unpacking; device && !sync->pace.overfull_followers;
+         device = device->next_unpacking) {
+        if (!sync_pace_allows(&sync->pace, &device->source))
+            continue;
+        if (!memory_is_paused(device->session->subscriber))
+            return device;
+        *some_paused = true;
+    }
+    return NULL;
+}
+
+static void unpack_due(struct timer *timer)
+{
+    struct sync *sync = container_of(timer, struct sync, unpack_timer);
+    struct lanes *lanes = sync->lanes;
+    instant_t end = lanes_read_clock(lanes) + TURN_TIME;
+    bool some_paused = false;
+    struct device *device;
+    while ((device = first_ready(sync, &some_paused)) && lanes_read_clock(lanes) < end)
+        visit(device);
+    if (device)
+        unpack_soon(sync);
+    else
+        timer_set(&lanes->timers, timer, some_paused ? lanes->now + PAUSE_POLL : NEVER);
+}
+
+static void on_settled(struct sync_source *source)
+{
+    sync_cursors_changed(container_of(source, struct device, source));
+}
+
+void sync_unpack_start(struct sync *sync)
+{
+    sync->pace = (struct sync_pace){.patience = sync->lanes->options.sync_patience, .settled = on_settled};
+    /* A journal that lags pauses its publishers, so it needs no fill. */
+    sync->journal = (struct sync_follower){.fill_records = SIZE_MAX, .fill_bytes = SIZE_MAX};
+    sync->unpack_timer.fire = unpack_due;
+}
+
+static void act_on_relief(struct sync *sync)
+{
+    if (sync->pace.relieved)
+        unpack_soon(sync);
+    sync->pace.relieved = false;
+}
+
+void sync_unpack_stop_following(struct sync_session *session)
+{
+    struct lanes *lanes = session->subscriber->lanes;
+    timer_cancel(&lanes->timers, &session->patience_timer);
+    sync_pace_pass_over(&lanes->sync->pace, &session->follower, lanes->now);
+    act_on_relief(lanes->sync);
+}
+
+static void patience_due(struct timer *timer)
+{
+    struct sync_session *session = container_of(timer, struct sync_session, patience_timer);
+    struct lanes *lanes = session->subscriber->lanes;
+    instant_t deadline = sync_pace_deadline(&lanes->sync->pace, &session->follower);
+    if (deadline > lanes->now) {
+        timer_set(&lanes->timers, timer, deadline);
+        return;
+    }
+    sync_unpack_stop_following(session);
+    lanes->sync->host.counters.subscribers_passed_over++;
+    lanes_log(MOSQ_LOG_WARNING, "Client %s is %s, so devices that catch up no longer wait for it.",
+              subscriber_id(session->subscriber), session->subscriber->online ? "not keeping up" : "offline");
+}
+
+static uint64_t at_most(uint64_t value, uint64_t limit)
+{
+    return value < limit ? value : limit;
+}
+
+/* Half of a queue's limit is left for other traffic. A limit of 0 is none. */
+static void set_fill(struct sync_follower *follower, const struct subscriber *subscriber)
+{
+    struct allowance_limits limits = subscriber_limits(subscriber);
+    uint64_t window = limits.online && !limits.window_bytes ? limits.window_messages : 0;
+    uint64_t records = 2 * window < FILL_MIN_RECORDS ? FILL_MIN_RECORDS : at_most(2 * window, FILL_MAX_RECORDS);
+    follower->fill_records =
+        limits.queued_messages ? at_most(records, window + (limits.queued_messages + 1) / 2) : records;
+    follower->fill_bytes =
+        limits.queued_bytes ? at_most(FILL_MAX_BYTES, (limits.queued_bytes + 1) / 2) : FILL_MAX_BYTES;
+}
+
+void sync_queued(struct subscriber *subscriber, const struct entry *entry)
+{
+    struct lanes *lanes = subscriber->lanes;
+    struct sync_session *session = sync_session_of(subscriber);
+    if (!session)
+        return;
+    const struct lane_load *waiting = subscriber->queue.load;
+    if (subscriber->online && waiting[LANE_SMALL].messages + waiting[LANE_LARGE].messages == 1)
+        session->follower.passed_over = false;
+
+    set_fill(&session->follower, subscriber);
+    sync_pace_queued(&lanes->sync->pace, &session->follower, entry, entry->queued.bytes, lanes->now);
+    /* The deadline only moves later, so the timer looks again when it fires. */
+    if (!timer_is_set(&lanes->timers, &session->patience_timer)) {
+        session->patience_timer.fire = patience_due;
+        timer_set(&lanes->timers, &session->patience_timer, sync_pace_deadline(&lanes->sync->pace, &session->follower));
+    }
+}
+
+void sync_removed(struct subscriber *subscriber, const struct entry *entry, bool delivered)
+{
+    struct lanes *lanes = subscriber->lanes;
+    sync_pace_removed(&lanes->sync->pace, &subscriber->sync->follower, entry, entry->queued.bytes, delivered,
+                      lanes->now);
+    act_on_relief(lanes->sync);
+}
+
+void sync_unpack_follow_journal(struct device *device)
+{
+    struct sync *sync = device->sync;
+    uint64_t commit = device->session->subscriber->memory.awaited_commit;
+    struct journal_wait *wait;
+    if (commit <= sync->lanes->memory->committed || !(wait = malloc(sizeof(*wait))))
+        return;
+    wait->commit = commit;
+    DL_APPEND(sync->journal_waits, wait);
+    sync_pace_queued(&sync->pace, &sync->journal, wait, 0, sync->lanes->now);
+}
+
+void sync_committed(struct lanes *lanes, uint64_t commit)
+{
+    struct sync *sync = lanes->sync;
+    while (sync && sync->journal_waits && sync->journal_waits->commit <= commit) {
+        struct journal_wait *wait = sync->journal_waits;
+        DL_DELETE(sync->journal_waits, wait);
+        sync_pace_removed(&sync->pace, &sync->journal, wait, 0, true, lanes->now);
+        free(wait);
+    }
+}
