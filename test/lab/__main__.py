@@ -19,6 +19,8 @@ SPARE_DESCRIPTORS = 100
 # What a TOML file cannot describe: a module with main(argv), and what it shows.
 COMMANDS: dict[str, tuple[str, str]] = {
     "shape": ("lab.shape", "Not a scenario: shapes a real interface, for a test of your own"),
+    "devices": ("lab.devices", "Devices that keep their own history catch up at once, beside live records"),
+    "devices-sweep": ("lab.devices_sweep", "The time that a device takes to catch up, at each batch size"),
 }
 
 
