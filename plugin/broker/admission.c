@@ -141,6 +141,8 @@ void admission_start_sending(struct subscriber *subscriber, struct entry *entry)
     count_sent(&subscriber->counters, queued);
     count_sent(&lanes->counters, queued);
     wait_histogram_add(&lanes->waits[queued->lane], lanes->now - queued->queued_at);
+    if (queued->lane == LANE_LARGE)
+        subscriber->large_bytes_in_flight += queued->bytes;
     if (queued->needs_slot && entry->account != ACCOUNT_WINDOW) {
         refund(subscriber, entry);
         charge(subscriber, entry, ACCOUNT_WINDOW, queued->bytes);
@@ -154,6 +156,8 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
         stop_waiting(subscriber->lanes, &entry->queued);
         /* Others may have waited for it. */
         mosquitto_client_wake(subscriber->client);
+    } else if (entry->queued.lane == LANE_LARGE) {
+        subscriber->large_bytes_in_flight -= entry->queued.bytes;
     }
     refund(subscriber, entry);
     backlog_remove(subscriber, entry, end);

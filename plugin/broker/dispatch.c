@@ -58,6 +58,7 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
         .settings = subscriber_settings(subscriber),
         .small_per_s = admission_small_per_s(subscriber),
         .free_slots = free_slots,
+        .large_bytes_in_flight = subscriber->large_bytes_in_flight,
         .large_in_socket = !dispatch_socket_clear(subscriber),
         /* Holding must not be what fills memory. */
         .released_through = memory_is_full(subscriber->lanes->memory) ? INT64_MAX : subscriber->released_through,

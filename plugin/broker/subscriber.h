@@ -33,6 +33,7 @@ struct subscriber {
     enum wait_reason wait_reason;
 
     struct queue queue;
+    uint64_t large_bytes_in_flight;
     struct allowance allowance;
     struct counters counters;
 

@@ -32,19 +32,28 @@ static enum wait_reason hold_reason(const struct situation *at, const struct que
     return WAIT_CONGESTION;
 }
 
-/*
- * On a long path small messages alone can fill the in-flight window while the link is nearly empty. They then leave
- * the last slots for a large message and the small one after it, unless they have waited for max_hold themselves.
- */
-static bool leaves_its_slot(const struct situation *at, const struct queue_entry *small,
-                            const struct queue_entry *large)
+/* On a long path small messages alone can fill the in-flight window, while the link is nearly empty. */
+static bool window_is_scarce(const struct situation *at, const struct queue_entry *small,
+                             const struct queue_entry *large)
 {
-    if (!small || !small->needs_slot || !large->needs_slot || at->free_slots > 2 || at->limits.window_messages <= 2 ||
-        at->queue->small_bytes_since_large == 0 || at->now - small->queued_at > at->settings.max_hold)
-        return false;
-    double slots_in_use = at->small_per_s * to_seconds(link_round_trip(at->link, 0));
-    return slots_in_use > TOLERABLE_IDLENESS * (double)at->limits.window_messages &&
-           at->queue->load[LANE_SMALL].messages > 1;
+    return small && small->needs_slot && large->needs_slot && at->limits.window_messages > 2 &&
+           at->queue->load[LANE_SMALL].messages > 1 &&
+           at->small_per_s * to_seconds(link_round_trip(at->link, 0)) >
+               TOLERABLE_IDLENESS * (double)at->limits.window_messages;
+}
+
+/* More than this only queues in the network, where it keeps every slot in use for longer. */
+static bool path_is_full(const struct situation *at, const struct queue_entry *large)
+{
+    double path_bytes = link_rate_bytes_per_s(at->link) * to_seconds(link_round_trip(at->link, 0));
+    return path_bytes > 0 && (double)at->large_bytes_in_flight >= path_bytes + large->bytes;
+}
+
+/* The last two slots go to a large message and the small one after it, until small ones are overdue themselves. */
+static bool leaves_its_slot(const struct situation *at, const struct queue_entry *small)
+{
+    return at->free_slots <= 2 && at->queue->small_bytes_since_large > 0 &&
+           at->now - small->queued_at <= at->settings.max_hold;
 }
 
 struct choice choose(const struct situation *at)
@@ -55,7 +64,10 @@ struct choice choose(const struct situation *at)
         return choice;
     instant_t overdue_at = large->queued_at + at->settings.max_hold + 1;
     bool overdue = at->now >= overdue_at;
-    bool yields = leaves_its_slot(at, choice.small, large);
+    bool scarce = window_is_scarce(at, choice.small, large);
+    if (scarce && path_is_full(at, large))
+        return choice;
+    bool yields = scarce && leaves_its_slot(at, choice.small);
     if (choice.small && !yields && !queue_large_has_turn(at->queue, large, choice.small, overdue))
         return choice;
 
