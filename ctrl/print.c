@@ -151,6 +151,10 @@ static const char *link_state(const cJSON *subscriber)
 {
     if (!flag(subscriber, "online"))
         return "offline";
+    if (flag(subscriber, "stalled"))
+        return "stalled";
+    if (flag(subscriber, "paused"))
+        return "paused";
     return flag(subscriber, "congested") ? "congested" : "calm";
 }
 

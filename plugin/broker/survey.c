@@ -1,8 +1,10 @@
 #include "broker/survey.h"
-#include "broker/sync.h"
 
 #include <math.h>
 #include <string.h>
+
+#include "broker/memory.h"
+#include "broker/sync.h"
 
 /* The size of message whose slowdown scales a congested link's rate: large enough that delay counts for little. */
 #define RATE_BYTES MEGABYTE
@@ -118,6 +120,8 @@ static void visit(struct snapshot *snapshot, const struct subscriber *subscriber
 
     figures.clientid = subscriber_id(subscriber);
     figures.address = mosquitto_client_address(subscriber->client);
+    figures.stalled = memory_is_stalled(subscriber);
+    figures.paused = subscriber->online && memory_is_paused(subscriber);
     figures.policy = subscriber_settings(subscriber).policy->name;
     memcpy(figures.discarded, subscriber->counters.discarded, sizeof(figures.discarded));
     describe_oldest(subscriber, &figures);
@@ -143,6 +147,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
         broker->waits[lane] = lanes->waits[lane];
     }
     memcpy(broker->discarded, lanes->counters.discarded, sizeof(broker->discarded));
+    broker->memory = memory_figures(lanes);
     sync_read_counters(lanes, &broker->sync);
     broker->discarded_messages = figures_discarded(broker->discarded);
 }

@@ -67,7 +67,7 @@ const struct figure broker_table[] = {
     {"spool/errors", BROKER(memory.spool_errors), "lanes_spool_errors_total", NULL,
      "Failed writes and failed or damaged reads."},
     {"publishers/paused", BROKER(memory.paused_publishers), "lanes_paused_publishers", NULL,
-     "Publishers that are not being read, for lack of room."},
+     "Publishers that are paused, for lack of room."},
 
     {"bridges/total", BROKER(bridges), "lanes_bridges", NULL, "Bridges, outgoing and incoming."},
     {"bridges/down", BROKER(bridges_down), "lanes_down_bridges", NULL, "Bridges that are not connected."},
@@ -98,7 +98,8 @@ const struct figure broker_table[] = {
 const struct figure subscriber_table[] = {
     {"online", SUBSCRIBER(online), "lanes_client_online", NULL, "1 while the subscriber is connected."},
     {"congested", SUBSCRIBER(congested), "lanes_client_congested", NULL, "1 while its link is congested."},
-    {"stalled", SUBSCRIBER(stalled), NO_METRIC},
+    {"stalled", SUBSCRIBER(stalled), "lanes_client_stalled", NULL, "1 while it takes no messages."},
+    {"paused", SUBSCRIBER(paused), "lanes_client_paused", NULL, "1 while its publishing is paused, for lack of room."},
     {"probing", SUBSCRIBER(probing), NO_METRIC},
     {"round_trip/seconds", SUBSCRIBER(round_trip_seconds), "lanes_client_round_trip_seconds", NULL,
      "The round trip of a probe, or what one would take going by ordinary traffic."},

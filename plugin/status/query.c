@@ -71,7 +71,7 @@ static int compare_worst(const struct subscriber_figures *a, const struct subscr
     if (!order)
         order = descending(figures_oldest_wait(a->lanes), figures_oldest_wait(b->lanes));
     if (!order)
-        order = descending(a->congested, b->congested);
+        order = descending(a->congested + a->stalled + a->paused, b->congested + b->stalled + b->paused);
     return order ? order : descending(a->round_trip_seconds, b->round_trip_seconds);
 }
 

@@ -10,7 +10,7 @@
 #define QUERY_WORST_COUNT 50
 
 enum query_sort {
-    SORT_WORST, /* Online first, then by the oldest message's wait, congestion and round trip */
+    SORT_WORST, /* Online first, then by the oldest message's wait, other trouble and round trip */
     SORT_BACKLOG,
     SORT_ROUND_TRIP,
     SORT_RATE, /* Slowest first */

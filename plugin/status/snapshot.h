@@ -28,6 +28,7 @@ struct subscriber_figures {
     const char *reason;       /* Why its messages wait */
     const char *oldest_topic; /* Of the message that has waited longest */
     bool online, congested, stalled, probing;
+    bool paused; /* As a publisher */
     struct lane_figures lanes[LANE_COUNT];
     uint64_t held_messages, held_bytes;
     uint64_t discarded[DISCARD_REASON_COUNT];

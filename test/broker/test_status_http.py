@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from broker.backlogs import KB, MB, UNLIMITED, publish_until_paused, subscriber
 from broker.harness import HOLDING, PATIENCE_S, ROOT, StartFailed, relieve, wait_until
 from broker.watching import AWKWARD_ID, LARGE_BYTES, Watched
 
@@ -86,6 +87,30 @@ def test_discards_are_counted_by_reason_and_client(make_broker):
     wait_until(lambda: watched.metrics()['lanes_discarded_messages_total{reason="oversize"}'] == 1, "the discard")
     assert watched.metrics()['lanes_client_discarded_messages_total{client="picky"}'] == 1
     assert watched.status("sort=discarded")["subscribers"][0]["discarded"] == {"oversize": 1}
+
+
+def test_a_full_spool_and_the_publisher_that_it_pauses_are_shown(make_broker):
+    watched = Watched(make_broker(UNLIMITED, memory_budget="2MB", spool_limit="3MB"))
+    subscriber(watched.broker, "slow")
+    publish_until_paused(watched.broker, watched.broker.connect("camera"), 100 * KB)
+
+    metrics = watched.metrics()
+    assert (metrics["lanes_memory_budget_bytes"], metrics["lanes_spool_limit_bytes"]) == (2 * MB, 3 * MB)
+    assert metrics["lanes_memory_used_bytes"] > MB
+    assert 0 < metrics["lanes_spool_used_bytes"] <= 3 * MB
+    assert metrics["lanes_paused_publishers"] == metrics['lanes_client_paused{client="camera"}'] == 1
+    assert metrics['lanes_client_paused{client="slow"}'] == 0
+
+
+def test_small_messages_wait_for_the_window(make_broker):
+    watched = Watched(make_broker())
+    watched.broker.connect("slow", properties={"ReceiveMaximum": 2}).subscribe("#")
+    publisher = watched.broker.connect()
+    for topic in "abcd":
+        publisher.publish(topic)
+    wait_until(lambda: watched.status()["slowest"]["smallWaitingMessages"] == 2, "two to be sent")
+    slowest = watched.status()["slowest"]
+    assert (slowest["reason"], slowest["oldestTopic"], slowest["heldMessages"]) == ("window", "c", 0)
 
 
 @needs_promtool

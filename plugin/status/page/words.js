@@ -43,14 +43,16 @@ const REASONS = {
   window: ["bad", "blocked", "waiting for acks", "It has not acknowledged earlier messages, and no in-flight slot is free."],
   socket: ["large", "sending", "earlier data is still leaving", "It is behind earlier data: the link is full, or the client is not reading."],
   order: ["large", "sending", "small messages first", "Small messages are going ahead of this one."],
+  spool: ["large", "sending", "reading from disk", "Its payload is being read back from the spool."],
   offline: ["plain", "offline", "", "It is not connected. Its session keeps these messages."],
 };
 
 function state(subscriber) {
-  const { reason, online, congested, stalled } = subscriber;
+  const { reason, online, congested, stalled, paused } = subscriber;
   if (!online) return REASONS.offline;
   if (stalled) return ["bad", "stalled", "takes nothing", "It is connected, but has stopped taking its messages."];
   if (isBehind(subscriber)) return REASONS[reason] ?? ["plain", reason, "", ""];
+  if (paused) return ["bad", "paused", "no room for what it publishes", "It is paused until a subscriber catches up."];
   return congested ? ["warn", "congested", "nothing waits", "Its link is congested."] : ["good", "calm", "", ""];
 }
 
