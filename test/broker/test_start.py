@@ -1,8 +1,10 @@
 """Options at the start: good ones in any spelling, bad ones named, and stored data left alone."""
 
 import contextlib
+import re
 import socket
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -71,7 +73,9 @@ def test_a_payload_of_exactly_threshold_s_is_small(start_broker):
 
 
 def test_stock_refuses_the_plugin_and_says_that_the_patch_is_needed(make_broker):
-    broker = make_broker(stock=True, plugin="plugin")
+    # Stock is never sanitized, and a sanitized plugin needs its runtime loaded first.
+    runtime = re.findall(r"/\S+/libasan\S+", subprocess.check_output(["ldd", PLUGIN], text=True))
+    broker = make_broker(stock=True, plugin="plugin", env={"LD_PRELOAD": "".join(runtime)})
     with pytest.raises(StartFailed, match=r"lanes: .*patch"):
         broker.start()
 
