@@ -1,0 +1,302 @@
+#include "bridge/receiver.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* News that only lets the sender forget can wait for the next ACK, which halves their number on a metered link. */
+#define SETTLE_DELAY (200 * MILLISECOND)
+#define SETTLE_DELAY_MAX_FRAMES 8
+#define VERDICT_MAX_BYTES 12
+
+static const char out_of_memory[] = "out of memory";
+
+static void clear_assembly(struct receiver *receiver, enum wire_lane lane)
+{
+    struct assembly *assembly = &receiver->assemblies[lane];
+    if (assembly->payload)
+        receiver->hooks->release(receiver->context, lane);
+    free(assembly->header);
+    *assembly = (struct assembly){0};
+}
+
+void receiver_drop_partials(struct receiver *receiver)
+{
+    clear_assembly(receiver, WIRE_LIVE);
+    clear_assembly(receiver, WIRE_BULK);
+}
+
+void receiver_free(struct receiver *receiver)
+{
+    receiver_drop_partials(receiver);
+    free(receiver->marks);
+    free(receiver->verdicts);
+}
+
+static bool reserve_mark(struct receiver *receiver, uint32_t flow)
+{
+    if (flow < receiver->mark_count)
+        return true;
+    size_t count = 16;
+    while (count <= flow)
+        count *= 2;
+    uint64_t *marks = realloc(receiver->marks, count * sizeof(*marks));
+    if (!marks)
+        return false;
+    memset(marks + receiver->mark_count, 0, (count - receiver->mark_count) * sizeof(*marks));
+    receiver->marks = marks;
+    receiver->mark_count = count;
+    return true;
+}
+
+bool receiver_restore_mark(struct receiver *receiver, uint32_t flow, uint64_t id)
+{
+    if (flow >= WIRE_FLOWS || !reserve_mark(receiver, flow))
+        return false;
+    receiver->marks[flow] = id;
+    return true;
+}
+
+void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
+{
+    hello->known_connection = receiver->connection;
+    /* The sender may have missed a refusal. It will hear it again if it sends the message again. */
+    hello->settled = receiver->first_refusal ? receiver->first_refusal - 1 : receiver->settled;
+    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+        struct assembly *assembly = &receiver->assemblies[lane];
+        if (!assembly->payload)
+            clear_assembly(receiver, lane);
+        assembly->open = false;
+        hello->partial[lane] = assembly->position;
+    }
+    receiver->verdict_count = 0;
+    receiver->told = (struct wire_ack){.room = hello->room};
+    receiver->ack_forced = false;
+}
+
+bool receiver_greeted(struct receiver *receiver, const struct wire_hello *hello)
+{
+    receiver->next_connection = hello->connection;
+    if (hello->stream == receiver->stream)
+        return false;
+    receiver_drop_partials(receiver);
+    free(receiver->marks);
+    receiver->marks = NULL;
+    receiver->mark_count = 0;
+    receiver->stream = hello->stream;
+    return true;
+}
+
+static const char *add_verdict(struct receiver *receiver, uint64_t id, uint8_t code)
+{
+    if (receiver->verdict_count == WIRE_UNSETTLED_MAX_MESSAGES + WIRE_LANES)
+        return "too many messages in flight";
+    if (receiver->verdict_count == receiver->verdict_capacity) {
+        size_t capacity = 2 * receiver->verdict_capacity + 16;
+        struct wire_verdict *verdicts = realloc(receiver->verdicts, capacity * sizeof(*verdicts));
+        if (!verdicts)
+            return out_of_memory;
+        receiver->verdicts = verdicts;
+        receiver->verdict_capacity = capacity;
+    }
+    receiver->verdicts[receiver->verdict_count++] = (struct wire_verdict){id, code};
+    if (code != VERDICT_DUPLICATE && !receiver->first_refusal)
+        receiver->first_refusal = receiver->received + 1;
+    return NULL;
+}
+
+static bool is_duplicate(const struct receiver *receiver, const struct wire_message *message)
+{
+    return message->id <= receiver->marks[message->flow];
+}
+
+/* Publishes a whole message, unless it has been here before. Sets `*marked` if the flow's mark must be stored. */
+static const char *deliver(struct receiver *receiver, const struct wire_message *message, bool *marked)
+{
+    uint8_t verdict = 0;
+    if (is_duplicate(receiver, message)) {
+        receiver->counters->duplicate_messages++;
+        verdict = receiver->hooks->check(receiver->context, message);
+    } else {
+        verdict = receiver->hooks->publish(receiver->context, message);
+        receiver->marks[message->flow] = message->id;
+        *marked |= message->qos > 0;
+        if (verdict) {
+            receiver->counters->rejected_messages++;
+        } else {
+            receiver->counters->received_messages++;
+            receiver->counters->received_bytes += wire_message_bytes(message);
+        }
+    }
+    return verdict ? add_verdict(receiver, message->id, verdict) : NULL;
+}
+
+static void store_mark(struct receiver *receiver, uint32_t flow, bool *marked)
+{
+    if (*marked)
+        receiver->hooks->marked(receiver->context, flow, receiver->marks[flow]);
+    *marked = false;
+}
+
+static const char *take_batch(struct receiver *receiver, struct wire_reader items)
+{
+    const char *error = NULL;
+    struct wire_message message;
+    uint32_t flow = 0;
+    bool marked = false;
+    while (!error && wire_next_message(&items, &message)) {
+        if (message.flow != flow)
+            store_mark(receiver, flow, &marked);
+        flow = message.flow;
+        error = reserve_mark(receiver, flow) ? deliver(receiver, &message, &marked) : out_of_memory;
+    }
+    store_mark(receiver, flow, &marked);
+    return error;
+}
+
+static bool keep_header(struct assembly *assembly, const struct wire_message *message)
+{
+    uint8_t *header = malloc(message->topic.bytes + message->properties.bytes);
+    if (!header)
+        return false;
+    memcpy(header, message->topic.at, message->topic.bytes);
+    memcpy(header + message->topic.bytes, message->properties.at, message->properties.bytes);
+    free(assembly->header);
+    assembly->header = header;
+    assembly->message = *message;
+    assembly->message.topic.at = header;
+    assembly->message.properties.at = header + message->topic.bytes;
+    return true;
+}
+
+static bool continues(const struct assembly *assembly, const struct wire_frame *frame)
+{
+    return assembly->payload && assembly->position.id == frame->position.id &&
+           assembly->position.edition == frame->position.edition &&
+           assembly->position.offset == frame->position.offset &&
+           assembly->message.payload.bytes == frame->message.payload.bytes;
+}
+
+static const char *take_open(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
+{
+    const struct wire_message *message = &frame->message;
+    struct assembly *assembly = &receiver->assemblies[frame->lane];
+    if (frame->position.offset > 0 && !continues(assembly, frame))
+        return "an OPEN resumes a message at a point that was not reached";
+    if (!reserve_mark(receiver, message->flow))
+        return out_of_memory;
+
+    uint8_t verdict = receiver->hooks->check(receiver->context, message);
+    if (!verdict && is_duplicate(receiver, message))
+        verdict = VERDICT_DUPLICATE;
+    if (verdict || frame->position.offset == 0)
+        clear_assembly(receiver, frame->lane);
+    if (!keep_header(assembly, message))
+        return out_of_memory;
+    if (!verdict && !assembly->payload) {
+        assembly->payload = receiver->hooks->allocate(receiver->context, frame->lane, message->payload.bytes);
+        if (!assembly->payload)
+            verdict = VERDICT_NO_ROOM;
+    }
+    assembly->position = frame->position;
+    assembly->opened = now;
+    assembly->open = true;
+    if (!verdict)
+        return NULL;
+    if (verdict == VERDICT_DUPLICATE)
+        receiver->counters->duplicate_messages++;
+    else
+        receiver->counters->rejected_messages++;
+    return add_verdict(receiver, message->id, verdict);
+}
+
+static const char *finish_assembly(struct receiver *receiver, struct assembly *assembly, instant_t now)
+{
+    struct wire_message *message = &assembly->message;
+    if (message->expiry_s) {
+        int64_t spent_s = (now - assembly->opened) / SECOND;
+        if (spent_s >= message->expiry_s)
+            return add_verdict(receiver, message->id, VERDICT_EXPIRED);
+        message->expiry_s -= (uint32_t)spent_s;
+    }
+    message->payload.at = assembly->payload;
+    bool marked = false;
+    const char *error = deliver(receiver, message, &marked);
+    store_mark(receiver, message->flow, &marked);
+    return error;
+}
+
+static const char *take_slice(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
+{
+    struct assembly *assembly = &receiver->assemblies[frame->lane];
+    if (!assembly->open)
+        return "a SLICE has no OPEN before it";
+    uint64_t offset = assembly->position.offset;
+    if (frame->position.offset != offset)
+        return "a SLICE does not start where the last one ended";
+    if (frame->slice.bytes > assembly->message.payload.bytes - offset)
+        return "a SLICE runs past the end of its message";
+
+    if (assembly->payload)
+        memcpy(assembly->payload + offset, frame->slice.at, frame->slice.bytes);
+    assembly->position.offset += frame->slice.bytes;
+    if (assembly->position.offset < assembly->message.payload.bytes)
+        return NULL;
+    const char *error = assembly->payload ? finish_assembly(receiver, assembly, now) : NULL;
+    clear_assembly(receiver, frame->lane);
+    return error;
+}
+
+const char *receiver_take(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
+{
+    /* The last connection's count stands until now, in case this one dies before the sender has read it. */
+    if (receiver->next_connection) {
+        receiver->connection = receiver->next_connection;
+        receiver->next_connection = receiver->received = receiver->settled = receiver->first_refusal = 0;
+    }
+    if (frame->number != receiver->received + 1)
+        return "a frame is out of sequence";
+    const char *error = frame->type == WIRE_BATCH  ? take_batch(receiver, frame->items)
+                        : frame->type == WIRE_OPEN ? take_open(receiver, frame, now)
+                                                   : take_slice(receiver, frame, now);
+    if (!error)
+        receiver->received++;
+    return error;
+}
+
+void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now)
+{
+    if (receiver->settled == receiver->told.settled)
+        receiver->settled_at = now;
+    receiver->settled = number;
+}
+
+instant_t receiver_ack_due(const struct receiver *receiver)
+{
+    if (receiver->ack_forced)
+        return 0;
+    if (receiver->next_connection)
+        return NEVER;
+    if (receiver->received > receiver->told.received ||
+        receiver->settled >= receiver->told.settled + SETTLE_DELAY_MAX_FRAMES)
+        return 0;
+    return receiver->settled > receiver->told.settled ? receiver->settled_at + SETTLE_DELAY : NEVER;
+}
+
+void receiver_put_ack(struct receiver *receiver, struct wire_writer *writer, size_t frame_max_bytes, uint64_t room)
+{
+    size_t count = (frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) / VERDICT_MAX_BYTES;
+    /* A frame is acknowledged only after its verdicts, or the sender would take them for delivered. */
+    if (count >= receiver->verdict_count) {
+        count = receiver->verdict_count;
+        if (!receiver->next_connection)
+            receiver->told = (struct wire_ack){.received = receiver->received, .settled = receiver->settled};
+    }
+    receiver->told.room = room;
+    wire_put_ack(writer, &receiver->told);
+    for (size_t i = 0; i < count; i++)
+        wire_put_verdict(writer, receiver->verdicts[i]);
+    receiver->verdict_count -= count;
+    if (receiver->verdict_count > 0)
+        memmove(receiver->verdicts, receiver->verdicts + count, receiver->verdict_count * sizeof(*receiver->verdicts));
+    receiver->ack_forced = false;
+}

@@ -1,0 +1,341 @@
+#include "bridge/sender.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#define LIVE_BYTES_PER_BULK_BYTE 3
+#define UNSETTLED_MAX_BYTES (2 * PACER_WINDOW_MAX_BYTES)
+/* Before the link is known, and on a slow one, the live lane may still hold a burst of this size. */
+#define LIVE_LANE_MIN_BYTES (64 << 10)
+
+void outgoing_clear(struct outgoing *outgoing)
+{
+    free(outgoing->copy);
+    *outgoing = (struct outgoing){0};
+}
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+size_t sender_batch_bytes(const struct sender *sender)
+{
+    size_t bytes = sender->fixed_batch_bytes ? sender->fixed_batch_bytes : pacer_batch_bytes(&sender->pacer);
+    return sender->frame_max_bytes ? smaller(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) : bytes;
+}
+
+static void finish(struct sender *sender, struct parcel *parcel, enum fate fate, uint8_t reason)
+{
+    sender->hooks->finished(sender->context, parcel, fate, reason);
+    outbox_finish(sender->outbox, parcel);
+}
+
+static void add_unsettled(struct sender *sender, struct parcel *parcel)
+{
+    parcel->frame = sender->sent + 1;
+    HASH_ADD(hh, sender->unsettled, id, sizeof(parcel->id), parcel);
+    /* With no memory to remember it by, it is sent again, and the far end knows it for a double. */
+    if (parcel->hh.tbl)
+        sender->unsettled_bytes += parcel->body->bytes;
+    else
+        outbox_put_back(sender->outbox, parcel);
+}
+
+static void remove_unsettled(struct sender *sender, struct parcel *parcel)
+{
+    HASH_DELETE(hh, sender->unsettled, parcel);
+    sender->unsettled_bytes -= parcel->body->bytes;
+}
+
+static void settle(struct sender *sender, uint64_t number)
+{
+    struct parcel *parcel, *next;
+    HASH_ITER(hh, sender->unsettled, parcel, next)
+    {
+        if (parcel->frame > number)
+            break;
+        remove_unsettled(sender, parcel);
+        finish(sender, parcel, FATE_DELIVERED, 0);
+    }
+    sender->settled = number;
+}
+
+static struct parcel *end_transfer(struct sender *sender, enum wire_lane lane)
+{
+    struct transfer *transfer = &sender->transfers[lane];
+    struct parcel *parcel = transfer->parcel;
+    outgoing_clear(&transfer->outgoing);
+    transfer->parcel = NULL;
+    outbox_sliced(sender->outbox, parcel);
+    return parcel;
+}
+
+void sender_recall(struct sender *sender)
+{
+    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+        if (sender->transfers[lane].parcel)
+            outbox_put_back(sender->outbox, end_transfer(sender, lane));
+    }
+    while (sender->unsettled) {
+        struct parcel *newest = ELMT_FROM_HH(sender->unsettled->hh.tbl, sender->unsettled->hh.tbl->tail);
+        remove_unsettled(sender, newest);
+        outbox_put_back(sender->outbox, newest);
+    }
+    struct flight *flight, *next;
+    DL_FOREACH_SAFE(sender->flights, flight, next)
+    {
+        free(flight);
+    }
+    sender->flights = NULL;
+    sender->connection = sender->sent = sender->received = sender->settled = sender->bulk_in_flight = 0;
+    pacer_connect(&sender->pacer);
+}
+
+void sender_greeted(struct sender *sender, const struct wire_hello *hello, uint64_t stream, uint64_t connection)
+{
+    bool known = hello->known_stream == stream;
+    if (known && sender->connection && hello->known_connection == sender->connection)
+        settle(sender, hello->settled);
+    sender_recall(sender);
+    sender->connection = connection;
+    sender->room = hello->room;
+    sender->frame_max_bytes = smaller(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
+    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++)
+        sender->resumable[lane] = known ? hello->partial[lane] : (struct wire_position){0};
+}
+
+static bool fits_frame(const struct sender *sender, size_t bytes)
+{
+    return bytes + 2 * WIRE_NUMBERS_MAX_BYTES <= sender->frame_max_bytes;
+}
+
+/* Returns false if the message will not leave after all, and is finished. */
+static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoing *outgoing)
+{
+    *outgoing = (struct outgoing){0};
+    enum fate fate = sender->hooks->prepare(sender->context, parcel, outgoing);
+    outgoing->message.id = parcel->id;
+    outgoing->message.flow = parcel->flow->number;
+    if (fate == FATE_DELIVERED &&
+        !fits_frame(sender, outgoing->message.topic.bytes + outgoing->message.properties.bytes))
+        fate = FATE_REFUSED;
+    if (fate == FATE_DELIVERED)
+        return true;
+    outgoing_clear(outgoing);
+    outbox_take(sender->outbox, parcel);
+    finish(sender, parcel, fate, VERDICT_TOO_LARGE);
+    return false;
+}
+
+static bool needs_slicing(const struct sender *sender, enum wire_lane lane, const struct wire_message *message)
+{
+    size_t bytes = message->payload.bytes;
+    return message->id == sender->resumable[lane].id || !fits_frame(sender, wire_message_bytes(message)) ||
+           (bytes > sender->small_bytes && bytes > sender_batch_bytes(sender));
+}
+
+static void put_open(struct sender *sender, struct wire_writer *writer, enum wire_lane lane, struct parcel *parcel,
+                     const struct outgoing *outgoing)
+{
+    struct wire_position position = {parcel->id, outgoing->edition, 0};
+    const struct wire_position *held = &sender->resumable[lane];
+    if (held->id == position.id && held->edition == position.edition &&
+        held->offset < outgoing->message.payload.bytes) {
+        position.offset = held->offset;
+        sender->counters->resumes++;
+    }
+    /* Any OPEN replaces what the far end holds. */
+    sender->resumable[lane] = (struct wire_position){0};
+    sender->transfers[lane] = (struct transfer){parcel, *outgoing, position.offset};
+    outbox_take_to_slice(sender->outbox, parcel);
+    wire_put_open(writer, sender->sent + 1, lane, &outgoing->message, &position);
+}
+
+static void put_slice(struct sender *sender, struct wire_writer *writer, enum wire_lane lane)
+{
+    struct transfer *transfer = &sender->transfers[lane];
+    struct span payload = transfer->outgoing.message.payload;
+    struct span slice = {payload.at + transfer->offset,
+                         smaller(payload.bytes - transfer->offset, sender_batch_bytes(sender))};
+    wire_put_slice(writer, sender->sent + 1, lane, transfer->offset, slice);
+    transfer->offset += slice.bytes;
+    if (transfer->offset == payload.bytes)
+        add_unsettled(sender, end_transfer(sender, lane));
+}
+
+static size_t message_allowance(const struct sender *sender, enum wire_lane lane)
+{
+    size_t out = HASH_COUNT(sender->unsettled) + WIRE_LANES;
+    /* One huge message that is not yet settled must not hold up live ones. */
+    size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == WIRE_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
+    if (out >= WIRE_UNSETTLED_MAX_MESSAGES || sender->unsettled_bytes >= limit_bytes)
+        return 0;
+    size_t count = smaller(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
+    if (lane == WIRE_BULK)
+        count = smaller(count, sender->room - smaller(sender->room, sender->bulk_in_flight));
+    return count;
+}
+
+/* Writes a BATCH of the lane's next messages, or an OPEN. Returns how many whole messages it took. */
+static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, enum wire_lane lane)
+{
+    size_t allowance = message_allowance(sender, lane);
+    size_t batch_bytes = sender_batch_bytes(sender);
+    uint32_t count = 0;
+    struct parcel *parcel;
+    for (size_t seen = 0; count < allowance && writer->bytes < batch_bytes; seen++) {
+        /* A backlog that has expired is cleared a piece at a time. */
+        sender->interrupted = seen == WIRE_BATCH_MAX_MESSAGES;
+        if (sender->interrupted || !(parcel = outbox_peek(sender->outbox, lane)))
+            break;
+        struct outgoing outgoing;
+        if (!prepare(sender, parcel, &outgoing))
+            continue;
+        bool sliced = outgoing.message.payload.bytes > 0 && needs_slicing(sender, lane, &outgoing.message);
+        if (sliced && sender->transfers[lane].parcel) {
+            outgoing_clear(&outgoing);
+            outbox_park(sender->outbox, lane);
+            continue;
+        }
+        if (count > 0 && (sliced || !fits_frame(sender, writer->bytes + wire_message_bytes(&outgoing.message)))) {
+            outgoing_clear(&outgoing);
+            return count;
+        }
+        if (sliced) {
+            put_open(sender, writer, lane, parcel, &outgoing);
+            return 0;
+        }
+        if (count++ == 0)
+            wire_put_batch(writer, sender->sent + 1);
+        wire_put_message(writer, &outgoing.message);
+        outgoing_clear(&outgoing);
+        outbox_take(sender->outbox, parcel);
+        add_unsettled(sender, parcel);
+    }
+    if (count > 0 && lane == WIRE_BULK)
+        outbox_end_turn(sender->outbox, lane);
+    return count;
+}
+
+static bool has_work(struct sender *sender, enum wire_lane lane)
+{
+    if (lane == WIRE_BULK && sender->room == 0)
+        return false;
+    if (sender->transfers[lane].parcel)
+        return true;
+    outbox_unpark(sender->outbox, lane);
+    return outbox_peek(sender->outbox, lane);
+}
+
+static bool put_frame(struct sender *sender, struct wire_writer *writer, enum wire_lane lane, struct flight *flight)
+{
+    uint32_t count = 0;
+    if (!sender->transfers[lane].parcel || !sender->slice_next[lane])
+        count = put_messages(sender, writer, lane);
+    sender->slice_next[lane] = writer->bytes > 0;
+    if (writer->bytes == 0 && sender->transfers[lane].parcel)
+        put_slice(sender, writer, lane);
+    flight->bulk_messages = lane == WIRE_BULK ? count : 0;
+    return writer->bytes > 0;
+}
+
+static bool choose_frame(struct sender *sender, struct wire_writer *writer, struct flight *flight)
+{
+    bool live = has_work(sender, WIRE_LIVE);
+    bool bulk = has_work(sender, WIRE_BULK);
+    if (!bulk)
+        sender->owed_to_bulk_bytes = 0;
+    if (!pacer_has_room(&sender->pacer, live)) {
+        if (live || bulk)
+            pacer_blocked(&sender->pacer);
+        return false;
+    }
+    bool bulk_first = bulk && sender->owed_to_bulk_bytes >= sender_batch_bytes(sender);
+    if (bulk_first && put_frame(sender, writer, WIRE_BULK, flight)) {
+        sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
+        return true;
+    }
+    if (live && put_frame(sender, writer, WIRE_LIVE, flight)) {
+        if (!bulk_first)
+            sender->owed_to_bulk_bytes += writer->bytes / LIVE_BYTES_PER_BULK_BYTE;
+        return true;
+    }
+    if (!bulk || !pacer_has_room(&sender->pacer, false) || !put_frame(sender, writer, WIRE_BULK, flight))
+        return false;
+    sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
+    return true;
+}
+
+bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t now)
+{
+    sender->interrupted = false;
+    struct flight *flight = malloc(sizeof(*flight));
+    if (!flight || !choose_frame(sender, writer, flight)) {
+        free(flight);
+        return false;
+    }
+    flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, now);
+    DL_APPEND(sender->flights, flight);
+    sender->bulk_in_flight += flight->bulk_messages;
+    sender->sent++;
+    sender->outbox->live_bytes = sender->pacer.window_bytes + LIVE_LANE_MIN_BYTES;
+    return true;
+}
+
+static void take_verdict(struct sender *sender, struct wire_verdict verdict)
+{
+    struct parcel *parcel = NULL;
+    HASH_FIND(hh, sender->unsettled, &verdict.id, sizeof(verdict.id), parcel);
+    if (parcel)
+        remove_unsettled(sender, parcel);
+    for (enum wire_lane lane = 0; lane < WIRE_LANES && !parcel; lane++) {
+        if (sender->transfers[lane].parcel && sender->transfers[lane].parcel->id == verdict.id)
+            parcel = end_transfer(sender, lane);
+    }
+    if (!parcel)
+        return;
+    enum fate fate = verdict.code == VERDICT_DUPLICATE ? FATE_DELIVERED
+                     : verdict.code == VERDICT_EXPIRED ? FATE_EXPIRED
+                                                       : FATE_REFUSED;
+    finish(sender, parcel, fate, verdict.code);
+}
+
+const char *sender_take_ack(struct sender *sender, const struct wire_frame *frame, instant_t now)
+{
+    const struct wire_ack *ack = &frame->ack;
+    if (ack->received > sender->sent)
+        return "an ACK is for a frame that was not sent";
+    if (ack->received < sender->received || ack->settled < sender->settled)
+        return "an ACK goes backwards";
+
+    struct wire_reader items = frame->items;
+    struct wire_verdict verdict;
+    while (wire_next_verdict(&items, &verdict))
+        take_verdict(sender, verdict);
+    for (; sender->flights && sender->received < ack->received; sender->received++) {
+        struct flight *flight = sender->flights;
+        pacer_acked(&sender->pacer, &flight->stamp, now);
+        sender->bulk_in_flight -= flight->bulk_messages;
+        DL_DELETE(sender->flights, flight);
+        free(flight);
+    }
+    settle(sender, ack->settled);
+    sender->room = ack->room;
+    return NULL;
+}
+
+instant_t sender_waiting_since(const struct sender *sender)
+{
+    return sender->flights ? sender->flights->stamp.sent_at : NEVER;
+}
+
+uint64_t sender_remaining_bytes(const struct sender *sender)
+{
+    uint64_t bytes = sender->outbox->all.bytes;
+    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+        if (sender->transfers[lane].parcel)
+            bytes -= smaller(sender->transfers[lane].offset, sender->transfers[lane].parcel->body->bytes);
+    }
+    return bytes;
+}
