@@ -61,6 +61,8 @@ void acks_await_commit(struct subscriber *publisher, uint64_t commit)
 
 void acks_committed(struct lanes *lanes, uint64_t commit)
 {
+    if (commit > lanes->memory->committed)
+        pausing_review_soon(lanes->memory);
     lanes->memory->committed = commit;
     sync_committed(lanes, commit);
     struct subscriber *publisher, *next;

@@ -30,6 +30,7 @@ struct lanes {
 
     uint64_t stock_socket_bytes;
     struct memory *memory;
+    struct bridges *bridges;
 
     struct paced_site *sites; /* a uthash table */
     struct status *status;

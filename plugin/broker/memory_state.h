@@ -36,6 +36,7 @@ struct session_memory {
     struct subscriber *gate_prev, *gate_next; /* While the gate holds acks */
     struct ack_gate gate;
     uint64_t awaited_commit;
+    uint64_t read_after_commit; /* It publishes faster than the journal writes */
 
     /* Signs of life */
     struct timer progress_timer;
@@ -58,6 +59,7 @@ struct memory {
     uint64_t retained_bytes_before; /* That message came */
     bool retainer_is_acked;
     uint64_t backlogged_sessions;
+    size_t bridge_bytes; /* Messages in the bridges' outboxes, and on their way to the journal */
 
     struct payload *spoolable; /* On the heap, the oldest first */
     uint64_t spoolable_bytes;
@@ -89,7 +91,7 @@ struct memory {
 /* The read cache is left out: it has its own place above the last mark. */
 static inline uint64_t memory_used(const struct memory *memory)
 {
-    return memory->heap_bytes + memory->spool->buffer_bytes;
+    return memory->heap_bytes + memory->spool->buffer_bytes + memory->bridge_bytes;
 }
 
 /* Neither RAM nor spool has room. */

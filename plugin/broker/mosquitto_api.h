@@ -26,6 +26,14 @@
 #pragma weak mosquitto_client_retained
 #pragma weak mosquitto_intercept_register
 #pragma weak mosquitto_max_packet_size
+#pragma weak mosquitto_carrier_register
+#pragma weak mosquitto_client_close
+#pragma weak mosquitto_client_enqueue
+#pragma weak mosquitto_client_outgoing
+#pragma weak mosquitto_client_queue_retained
+#pragma weak mosquitto_client_terms
+#pragma weak mosquitto_properties_pack
+#pragma weak mosquitto_properties_unpack
 #pragma weak mosquitto_client_bytes_written
 #pragma weak mosquitto_client_pause_reading
 #pragma weak mosquitto_client_send_ack

@@ -37,6 +37,10 @@ const struct option option_table[] = {
     {"spool_limit", &option_spool_limit, AT(spool_limit_bytes), "auto", .most = LARGEST_STORE, .takes_auto = true},
     {"overflow", &option_overflow, AT(overflow), "pause", .live = true},
     {"sync_patience", &option_time, AT(sync_patience), "30s", .least = MILLISECOND, .most = DAY},
+    {"live_first", &option_filters, AT(live_first), .fallback = NULL},
+    {"bridge_expiry", &option_time, AT(bridge_expiry), "7d", .least = SECOND, .most = 3650 * DAY},
+    {"bridge_batch_size", &option_size, AT(bridge_batch_bytes), "auto", .least = 64, .most = MEGABYTE, .live = true,
+     .takes_auto = true},
     {.name = NULL},
 };
 

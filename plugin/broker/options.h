@@ -22,6 +22,9 @@ struct options {
     uint64_t spool_limit_bytes;
     enum overflow overflow;
     duration_t sync_patience;
+    struct filter_list live_first;
+    duration_t bridge_expiry;
+    uint64_t bridge_batch_bytes; /* 0 for auto */
 };
 
 #define OPTION_ERROR_SIZE 768

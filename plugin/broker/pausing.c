@@ -41,8 +41,8 @@ static void set_reading(struct subscriber *publisher)
 {
     struct session_memory *own = &publisher->memory;
     /* No client can be owed more acks than there are packet ids. */
-    bool not_read =
-        (own->overrunning && !own->unblocked) || uploads_is_waiting(publisher) || own->gate.count > UINT16_MAX;
+    bool not_read = (own->overrunning && !own->unblocked) || uploads_is_waiting(publisher) ||
+                    own->gate.count > UINT16_MAX || own->read_after_commit > publisher->lanes->memory->committed;
     if (not_read != own->not_read) {
         own->not_read = not_read;
         own->not_read_since = publisher->lanes->now;
@@ -127,6 +127,12 @@ void memory_pause_for_spool(struct subscriber *publisher)
         return;
     publisher->memory.overrunning |= publisher->memory.gate.count >= USUAL_WINDOW;
     publisher->memory.paused_for_spool = true;
+    pausing_update(publisher);
+}
+
+void memory_pause_for_commit(struct subscriber *publisher, uint64_t commit)
+{
+    publisher->memory.read_after_commit = commit;
     pausing_update(publisher);
 }
 

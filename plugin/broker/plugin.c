@@ -1,6 +1,7 @@
 /* The plugin's entry points. They only wire. */
 #include <stdlib.h>
 
+#include "broker/bridges.h"
 #include "broker/control.h"
 #include "broker/memory.h"
 #include "broker/scheduler.h"
@@ -66,6 +67,8 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
         error = memory_start(lanes);
     if (!error)
         error = sync_start(lanes);
+    if (!error)
+        error = bridges_start(lanes);
     if (error)
         return error;
     mosquitto_plugin_set_info(identifier, "lanes", LANES_VERSION);
@@ -91,6 +94,7 @@ int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int co
     control_stop(lanes);
     status_stop(lanes);
     sync_stop(lanes);
+    bridges_stop(lanes);
     memory_stop(lanes);
     options_free(&lanes->options);
     free(lanes);

@@ -1,6 +1,7 @@
 #include "broker/scheduler.h"
 
 #include "broker/admission.h"
+#include "broker/bridges.h"
 #include "broker/dispatch.h"
 #include "broker/memory.h"
 #include "broker/progress.h"
@@ -41,6 +42,8 @@ static bool on_admit(void *session, void *entry, const struct mosquitto_entry_in
 static void *on_next(void *session, int free_slots)
 {
     progress_watch(session);
+    if (((struct subscriber *)session)->peer && bridges_send(session))
+        return NULL;
     return dispatch_next(session, free_slots);
 }
 

@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <utlist.h>
 
+#include "broker/bridges.h"
 #include "broker/discards.h"
 #include "broker/memory.h"
 #include "broker/socket.h"
@@ -27,6 +28,7 @@ struct subscriber *subscriber_new(struct lanes *lanes, struct mosquitto *client)
     discards_start(subscriber);
     DL_APPEND(lanes->subscribers, subscriber);
     lanes->subscriber_count++;
+    bridges_session_new(subscriber);
     return subscriber;
 }
 
@@ -34,6 +36,7 @@ void subscriber_free(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
     sync_session_free(subscriber);
+    bridges_session_free(subscriber);
     discards_stop(subscriber);
     status_forget(subscriber);
     memory_session_ended(subscriber);
@@ -71,6 +74,7 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     pacing_join(subscriber);
     memory_connected(subscriber);
     sync_connected(subscriber);
+    bridges_connected(subscriber, properties);
 }
 
 void subscriber_disconnected(struct subscriber *subscriber)
@@ -80,6 +84,8 @@ void subscriber_disconnected(struct subscriber *subscriber)
     measure_stop(subscriber);
     pacing_leave(subscriber);
     memory_disconnected(subscriber);
+    if (subscriber->peer)
+        bridges_disconnected(subscriber);
     timer_cancel(&lanes->timers, &subscriber->decision_timer);
     lanes->congested_count -= subscriber->congested;
     subscriber->congested = false;

@@ -54,6 +54,8 @@ struct subscriber {
     struct session_memory memory;
 
     struct sync_session *sync; /* NULL unless it is a device, or has been sent a device's records */
+    struct peer *peer;        /* if it is a bridge */
+    uint32_t following_peers; /* bridges that pace their backlog by its queue */
 
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];

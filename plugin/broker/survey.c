@@ -8,6 +8,7 @@
 
 /* The size of message whose slowdown scales a congested link's rate: large enough that delay counts for little. */
 #define RATE_BYTES MEGABYTE
+#include "broker/bridges.h"
 
 bool survey_is_held(const struct subscriber *subscriber)
 {
@@ -130,6 +131,11 @@ static void visit(struct snapshot *snapshot, const struct subscriber *subscriber
     snapshot_list_subscriber(snapshot, &figures, site.name ? &site : NULL);
 }
 
+static void describe_bridge(void *snapshot, const struct bridge_figures *bridge)
+{
+    snapshot_add_bridge(snapshot, bridge);
+}
+
 static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
 {
     struct broker_figures *broker = &snapshot->broker;
@@ -150,6 +156,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     broker->memory = memory_figures(lanes);
     sync_read_counters(lanes, &broker->sync);
     broker->discarded_messages = figures_discarded(broker->discarded);
+    bridges_each(lanes, describe_bridge, snapshot);
 }
 
 bool survey_begin(struct survey *survey, struct lanes *lanes, enum survey_depth depth)

@@ -13,6 +13,7 @@ static const struct {
     [DISCARD_NO_MEMORY] = {"no_memory", "out of memory"},
     [DISCARD_OVERFLOW] = {"overflow", "overflow of memory_budget and spool_limit"},
     [DISCARD_DAMAGED] = {"damaged", "damaged in the spool"},
+    [DISCARD_REFUSED] = {"refused", "refused by the far end of a bridge"},
 };
 
 const duration_t wait_bucket_bounds[WAIT_BUCKET_COUNT] = {

@@ -14,6 +14,7 @@ enum discard_reason {
     DISCARD_NO_MEMORY,
     DISCARD_OVERFLOW,
     DISCARD_DAMAGED,
+    DISCARD_REFUSED,
     DISCARD_REASON_COUNT,
 };
 

@@ -13,7 +13,7 @@ from broker.harness.broker import make_certificate
 def start_with(make_broker):
     """Starts a file with its paths moved into the test's folder, and its ports to free ones."""
 
-    def start(name, prepare=lambda etc: None):
+    def start(name, prepare=lambda etc: None, replacements=None):
         broker = make_broker(plugin=None, anonymous=False)
         etc = broker.folder / "etc"
         (etc / "certs").mkdir(parents=True)
@@ -24,6 +24,7 @@ def start_with(make_broker):
         for old, new in {
             "/usr/lib/mosquitto_lanes.so": PLUGIN,
             "/etc/mosquitto": etc,
+            **(replacements or {}),
             "/var/lib/mosquitto": broker.data,
             "listener 1883": f"listener {ports['tcp']}",
             "listener 8883": f"listener {ports['tls']} 127.0.0.1",
@@ -80,3 +81,24 @@ def test_cloud_vm_has_tls_passwords_acls_and_persistence(start_with):
 
     broker.stop()
     assert (broker.data / "mosquitto.db").stat().st_size > 3_000_000
+
+
+def test_edge_and_cloud_are_a_pair(start_with):
+    def prepare(etc):
+        (etc / "acl").write_text((ROOT / "config/cloud.acl").read_text())
+        (etc / "passwd").touch(0o600)
+        for user in ("admin", "site1"):
+            subprocess.run([STAGE / "bin/mosquitto_passwd", "-b", etc / "passwd", user, "change-me"], check=True)
+
+    cloud = start_with("cloud.conf", prepare)
+    admin = cloud.connect(username="admin", password="change-me")
+    admin.subscribe("sites/+/up/image")
+    admin.publish("sites/site1/down/firmware", large(size=3_000_000), retain=True)
+    far_end = {"cloud.example.com:8883": f"localhost:{cloud.addresses['tls']}", "/etc/mosquitto": cloud.folder / "etc"}
+    edge = start_with("edge.conf", replacements=far_end)
+    edge.wait_log("Bridge cloud speaks version 1")
+    device = edge.connect()
+    device.subscribe("down/#")
+    device.publish("up/image", large(size=5_000_000))
+    assert admin.receive().payload == large(size=5_000_000)
+    assert device.receive().payload == large(size=3_000_000)

@@ -4,7 +4,7 @@ const UNKNOWN = "–";
 // Below this, a message that waits for the socket is simply on its way.
 const MOVING_SECONDS = 0.1;
 // The other reasons are what a publisher, a subscriber or the configuration asked for.
-const LOSSES = ["queue_full", "no_memory", "overflow", "damaged"];
+const LOSSES = ["queue_full", "no_memory", "overflow", "damaged", "refused"];
 
 const rounded = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
 

@@ -1,0 +1,208 @@
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "broker/peer.h"
+
+/* An ordinary far end is handed the outbox a little at a time, so that the rest stays on disk. */
+#define HAND_BACK_MESSAGES 64
+#define HAND_BACK_BYTES (1 << 20)
+/* A refused message is kept for the operator up to this size, and beyond it without its payload. */
+#define SET_ASIDE_MAX_BYTES (64 << 10)
+
+/* The parcel as the broker knew it. The caller frees its properties. */
+static enum fate unpack(const struct peer *peer, const struct parcel *parcel, struct wire_message *stored,
+                        struct mosquitto_base_msg *msg)
+{
+    *msg = (struct mosquitto_base_msg){.qos = parcel->qos, .expiry_time = parcel->expires_at_s};
+    if (parcel->expires_at_s && time(NULL) > parcel->expires_at_s)
+        return FATE_EXPIRED;
+    if (parcel->qos > 2 || !body_read(parcel->body, stored) ||
+        (stored->properties.bytes &&
+         mosquitto_properties_unpack(stored->properties.at, (uint32_t)stored->properties.bytes, &msg->properties)))
+        return FATE_DAMAGED;
+    msg->topic = (char *)stored->topic.at;
+    msg->payload = stored->payload.bytes ? (void *)stored->payload.at : NULL;
+    msg->payloadlen = (uint32_t)stored->payload.bytes;
+    msg->retain = parcel->retain;
+
+    /* A newer value may have gone ahead, and this one must not replace it. */
+    const struct options *options = &peer->bridges->lanes->options;
+    if (msg->retain && filter_list_matches(&options->live_first, topic_matches, msg->topic)) {
+        const struct retained *newest = retained_find(peer->retained, hash_of(msg->topic));
+        msg->retain = !newest || newest->id <= parcel->id;
+    }
+    return FATE_DELIVERED;
+}
+
+/* `outgoing` holds the stored message. Whatever has changed is copied, for it lasts only as long as this call. */
+static int keep_outgoing(void *context, const struct mosquitto_base_msg *msg)
+{
+    struct outgoing *outgoing = context;
+    struct wire_message *message = &outgoing->message;
+    bool new_payload =
+        msg->payloadlen != message->payload.bytes || (msg->payloadlen && msg->payload != message->payload.at);
+    message->qos = msg->qos;
+    message->retain = msg->retain;
+    if (!new_payload && !msg->properties && (const uint8_t *)msg->topic == message->topic.at) {
+        message->properties.bytes = 0;
+        return MOSQ_ERR_SUCCESS;
+    }
+    size_t topic_bytes = strlen(msg->topic), property_bytes = packed_bytes(msg->properties);
+    uint8_t *at = outgoing->copy = malloc(topic_bytes + property_bytes + (new_payload ? msg->payloadlen : 0) + 1);
+    if (!at || (property_bytes && mosquitto_properties_pack(msg->properties, at + topic_bytes)))
+        return MOSQ_ERR_NOMEM;
+    message->topic = span_of(memcpy(at, msg->topic, topic_bytes + !property_bytes), topic_bytes);
+    message->properties = span_of(at + topic_bytes, property_bytes);
+    if (new_payload) {
+        message->payload = span_of(at + topic_bytes + property_bytes, msg->payloadlen);
+        if (msg->payloadlen)
+            memcpy(at + topic_bytes + property_bytes, msg->payload, msg->payloadlen);
+        outgoing->edition = XXH3_64bits(msg->payload, msg->payloadlen);
+    }
+    return MOSQ_ERR_SUCCESS;
+}
+
+static enum fate fate_of(int error)
+{
+    return error == MOSQ_ERR_SUCCESS ? FATE_DELIVERED : error == MOSQ_ERR_NOMEM ? FATE_NO_MEMORY : FATE_DENIED;
+}
+
+static enum fate prepare(void *context, const struct parcel *parcel, struct outgoing *outgoing)
+{
+    struct peer *peer = context;
+    struct wire_message *message = &outgoing->message;
+    struct mosquitto_base_msg msg;
+    enum fate fate = unpack(peer, parcel, message, &msg);
+    if (fate == FATE_DELIVERED)
+        fate = fate_of(mosquitto_client_outgoing(peer->subscriber->client, &msg, keep_outgoing, outgoing));
+    mosquitto_property_free_all(&msg.properties);
+    if (fate != FATE_DELIVERED)
+        return fate;
+    if (parcel->expires_at_s)
+        message->expiry_s = (uint32_t)later(parcel->expires_at_s - time(NULL), 1);
+
+    /* The far end checks its own limits, but does not know of bridge_max_packet_size. */
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(peer->subscriber->client, &terms);
+    bool fits = !terms.maximum_packet_size || wire_message_bytes(message) < terms.maximum_packet_size;
+    return fits && message->topic.bytes > 0 && message->topic.bytes <= UINT16_MAX ? FATE_DELIVERED : FATE_REFUSED;
+}
+
+static void set_aside(struct peer *peer, const struct parcel *parcel, struct wire_message message, uint8_t reason)
+{
+    peer->counters.refused_messages++;
+    peer->refused_reason = reason;
+    peer_note_topic(peer->refused_topic, message.topic);
+    peer_review_soon(peer);
+    if (!peer->bridges->durable)
+        return;
+    if (parcel->body->bytes > SET_ASIDE_MAX_BYTES)
+        message.payload.bytes = message.properties.bytes = 0;
+    struct body *body = body_of(peer_journal_memory(peer->bridges), &message);
+    struct journal_step step = {JOURNAL_SET_ASIDE, .values = {peer->number, (int64_t)parcel->id, reason, time(NULL)}};
+    if (body)
+        peer_journal_add(peer->bridges, step, body, JOURNAL_LAZY);
+    body_release(body);
+}
+
+static void count_delivered(struct counters *counters, enum lane lane, size_t payload_bytes)
+{
+    counters->delivered++;
+    counters->sent[lane].messages++;
+    counters->sent[lane].bytes += payload_bytes;
+}
+
+static void finished(void *context, const struct parcel *parcel, enum fate fate, uint8_t reason)
+{
+    static const enum discard_reason discards[] = {
+        [FATE_EXPIRED] = DISCARD_EXPIRED,     [FATE_DENIED] = DISCARD_DENIED,   [FATE_DAMAGED] = DISCARD_DAMAGED,
+        [FATE_NO_MEMORY] = DISCARD_NO_MEMORY, [FATE_REFUSED] = DISCARD_REFUSED,
+    };
+    struct peer *peer = context;
+    struct lanes *lanes = peer->bridges->lanes;
+    struct wire_message message = {0};
+    bool readable = body_read(parcel->body, &message);
+    if (fate == FATE_DELIVERED) {
+        enum lane lane = message.payload.bytes > lanes->options.rules.threshold_bytes ? LANE_LARGE : LANE_SMALL;
+        count_delivered(&lanes->counters, lane, message.payload.bytes);
+        count_delivered(&peer->subscriber->counters, lane, message.payload.bytes);
+        peer->counters.sent_messages++;
+        peer->counters.sent_bytes += wire_message_bytes(&message);
+        return;
+    }
+    peer_count_discards(peer, discards[fate], 1);
+    if (fate == FATE_REFUSED) {
+        peer->counters.discarded_messages--;
+        set_aside(peer, parcel, message, reason);
+    }
+    /* It is offered again at the next connection, when the reason may be gone. */
+    struct retained *entry =
+        parcel->retain && readable ? retained_find(peer->retained, hash_of((const char *)message.topic.at)) : NULL;
+    if (entry && entry->id == parcel->id)
+        peer_retained_forget(peer, entry);
+}
+
+const struct sender_hooks peer_sender_hooks = {prepare, finished};
+
+static bool session_wants_more(const struct subscriber *subscriber, const struct parcel *parcel)
+{
+    const struct lane_load *load = subscriber->queue.load;
+    struct allowance_limits limits = subscriber_limits(subscriber);
+    return load[LANE_SMALL].messages + load[LANE_LARGE].messages < HAND_BACK_MESSAGES &&
+           load[LANE_SMALL].bytes + load[LANE_LARGE].bytes < HAND_BACK_BYTES &&
+           allowance_place(&subscriber->allowance, &limits, parcel->qos > 0) != ACCOUNT_REFUSED;
+}
+
+static void hand_back_one(struct peer *peer, struct parcel *parcel)
+{
+    struct subscriber *subscriber = peer->subscriber;
+    struct wire_message stored;
+    struct mosquitto_base_msg msg;
+    outbox_take(&peer->outbox, parcel);
+    enum fate fate = unpack(peer, parcel, &stored, &msg);
+    peer->bridges->sending = peer;
+    peer->bridges->handing_back = true;
+    if (fate == FATE_DELIVERED)
+        fate = fate_of(mosquitto_client_enqueue(subscriber->client, &msg));
+    peer->bridges->sending = NULL;
+    peer->bridges->handing_back = false;
+    mosquitto_property_free_all(&msg.properties);
+    if (fate == FATE_DELIVERED) {
+        /* The session has counted it again. */
+        subscriber->counters.offered--;
+        subscriber->lanes->counters.offered--;
+    } else {
+        finished(peer, parcel, fate, 0);
+    }
+    outbox_finish(&peer->outbox, parcel);
+}
+
+static struct parcel *next_to_hand_back(struct outbox *outbox)
+{
+    outbox_unpark(outbox, WIRE_LIVE);
+    outbox_unpark(outbox, WIRE_BULK);
+    outbox_end_turn(outbox, WIRE_BULK);
+    struct parcel *live = outbox_peek(outbox, WIRE_LIVE);
+    return live ? live : outbox_peek(outbox, WIRE_BULK);
+}
+
+void peer_out_hand_back(struct peer *peer)
+{
+    struct outbox *outbox = &peer->outbox;
+    for (int count = 0; outbox->flows; count++) {
+        struct parcel *parcel = next_to_hand_back(outbox);
+        if (!parcel || !session_wants_more(peer->subscriber, parcel))
+            break;
+        if (count == HAND_BACK_MESSAGES) {
+            peer_review_soon(peer);
+            break;
+        }
+        hand_back_one(peer, parcel);
+    }
+    outbox_prefetch(outbox);
+    if (!outbox->flows && peer->retained) {
+        retained_clear(&peer->retained);
+        peer_journal_clear(peer, JOURNAL_CLEAR_RETAINED);
+    }
+}
