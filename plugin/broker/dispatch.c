@@ -26,6 +26,12 @@ static bool is_being_fetched(struct subscriber *subscriber, const struct queue_e
     return message->paged && payloads_prepare(subscriber, message) == CACHE_NOT_YET;
 }
 
+static struct message_names names_of(struct queue_entry *queued)
+{
+    const struct mosquitto_base_msg *msg = mosquitto_entry_message(entry_of(queued));
+    return (struct message_names){msg->topic, msg->source_id};
+}
+
 /* When a message expires, on our clock. Mosquitto counts it in whole seconds of the calendar. */
 static instant_t expires_at(struct queue_entry *queued, instant_t now)
 {
@@ -95,7 +101,7 @@ struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
         sync_send_notices(subscriber);
     instant_t expiry = discard_expired_large(subscriber);
     if (free_slots == 0)
-        queue_let_qos0_pass(&subscriber->queue);
+        queue_let_qos0_pass(&subscriber->queue, names_of);
     struct queue_entry *chosen = queue_next_small(&subscriber->queue, free_slots > 0);
     if (measure_send_probe(subscriber, free_slots, chosen != NULL))
         return NULL;

@@ -42,7 +42,8 @@ static bool window_is_scarce(const struct situation *at, const struct queue_entr
                TOLERABLE_IDLENESS * (double)at->limits.window_messages;
 }
 
-/* More than this only queues in the network, where it keeps every slot in use for longer. */
+/* More than this only queues in the network, where it keeps every slot in use for longer. It also covers for losses,
+ * so it is given up only once small messages are well behind. */
 static bool path_is_full(const struct situation *at, const struct queue_entry *large)
 {
     double path_bytes = link_rate_bytes_per_s(at->link) * to_seconds(link_round_trip(at->link, 0));
@@ -65,7 +66,7 @@ struct choice choose(const struct situation *at)
     instant_t overdue_at = large->queued_at + at->settings.max_hold + 1;
     bool overdue = at->now >= overdue_at;
     bool scarce = window_is_scarce(at, choice.small, large);
-    if (scarce && path_is_full(at, large))
+    if (scarce && at->now - choice.small->queued_at > at->settings.max_hold / 2 && path_is_full(at, large))
         return choice;
     bool yields = scarce && leaves_its_slot(at, choice.small);
     if (choice.small && !yields && !queue_large_has_turn(at->queue, large, choice.small, overdue))

@@ -7,32 +7,58 @@
 #include <uthash.h>
 #include <utlist.h>
 
+/* Most subscribers have a chain or two. */
+#undef HASH_INITIAL_NUM_BUCKETS
+#undef HASH_INITIAL_NUM_BUCKETS_LOG2
+#define HASH_INITIAL_NUM_BUCKETS 4U
+#define HASH_INITIAL_NUM_BUCKETS_LOG2 2U
+
 /* What a small message costs the link beyond its payload, roughly: it lets empty ones earn a large one its turn. */
 #define HEADER_BYTES 32
 
 struct link {
     struct link *prev, *next;
     struct chain *chain;
-    struct ties *owner;
 };
 
 /* The waiting messages that share one key, oldest first. */
 struct chain {
     UT_hash_handle hh;
     struct link *links;
+    enum tie tie;
     char key[];
 };
 
+/* One link for each tie that the message has. For a small message a `struct ready` follows them. */
 struct ties {
-    struct link links[TIE_COUNT];
-    struct heap_node ready;
+    struct queue_entry *entry;
+    struct link links[];
+};
+
+struct ready {
+    struct heap_node node;
     struct queue_entry *entry;
 };
+
+static enum tie tie_count(const struct queue_entry *entry)
+{
+    return entry->keep_order ? TIE_COUNT : TIE_GROUP;
+}
+
+static struct ready *ready_of(const struct queue_entry *entry)
+{
+    return (struct ready *)(void *)&entry->ties->links[tie_count(entry)];
+}
+
+static struct queue_entry *owner_of(struct link *link)
+{
+    return container_of(link - link->chain->tie, struct ties, links)->entry;
+}
 
 static struct chain *find_chain(const struct queue *queue, enum tie tie, const char *key)
 {
     struct chain *chain = NULL;
-    if (key && queue->chains[tie])
+    if (queue->chains[tie])
         HASH_FIND_STR(queue->chains[tie], key, chain);
     return chain;
 }
@@ -47,6 +73,7 @@ static struct chain *open_chain(struct queue *queue, enum tie tie, const char *k
     if (!chain)
         return NULL;
     memcpy(chain->key, key, length + 1);
+    chain->tie = tie;
     HASH_ADD_KEYPTR(hh, queue->chains[tie], chain->key, length, chain);
     if (!chain->hh.tbl) {
         free(chain);
@@ -55,90 +82,89 @@ static struct chain *open_chain(struct queue *queue, enum tie tie, const char *k
     return chain;
 }
 
-static bool leads_its_chains(const struct ties *ties)
+static bool binds(const struct queue_entry *entry, enum tie tie)
 {
-    for (enum tie tie = 0; tie < TIE_COUNT; tie++) {
-        const struct link *link = &ties->links[tie];
-        if (link->chain && link->chain->links != link && (tie != TIE_PUBLISHER || ties->entry->is_will))
+    return tie != TIE_PUBLISHER || entry->is_will;
+}
+
+static bool leads_its_chains(const struct queue_entry *entry)
+{
+    for (enum tie tie = 0; tie < tie_count(entry); tie++) {
+        const struct link *link = &entry->ties->links[tie];
+        if (binds(entry, tie) && link->chain->links != link)
             return false;
     }
     return true;
 }
 
-static void offer(struct queue *queue, struct ties *ties)
+/* Puts a tied small message in `ready`, or takes it out, as its chains now stand. */
+static void update_ready(struct queue *queue, struct queue_entry *entry)
 {
-    const struct queue_entry *entry = ties->entry;
-    struct heap *ready = &queue->ready[entry->needs_slot];
-    if (entry->lane == LANE_SMALL && !heap_holds(ready, &ties->ready) && leads_its_chains(ties))
-        heap_push(ready, &ties->ready, entry->sequence);
+    if (entry->lane != LANE_SMALL)
+        return;
+    struct heap *heap = &queue->ready[entry->needs_slot];
+    if (!leads_its_chains(entry))
+        heap_remove(heap, &ready_of(entry)->node);
+    else if (!heap_holds(heap, &ready_of(entry)->node))
+        heap_push(heap, &ready_of(entry)->node, entry->sequence);
 }
 
-static void untie(struct queue *queue, struct ties *ties)
+static void untie(struct queue *queue, struct queue_entry *entry)
 {
-    heap_remove(&queue->ready[ties->entry->needs_slot], &ties->ready);
-    for (enum tie tie = 0; tie < TIE_COUNT; tie++) {
-        struct chain *chain = ties->links[tie].chain;
-        if (!chain)
-            continue;
-        DL_DELETE(chain->links, &ties->links[tie]);
+    if (entry->lane == LANE_SMALL)
+        heap_remove(&queue->ready[entry->needs_slot], &ready_of(entry)->node);
+    for (enum tie tie = 0; tie < tie_count(entry) && entry->ties->links[tie].chain; tie++) {
+        struct link *link = &entry->ties->links[tie];
+        struct chain *chain = link->chain;
+        DL_DELETE(chain->links, link);
         if (chain->links) {
-            offer(queue, chain->links->owner);
+            update_ready(queue, owner_of(chain->links));
         } else {
             HASH_DELETE(hh, queue->chains[tie], chain);
             free(chain);
         }
     }
-    ties->entry->ties = NULL;
-    free(ties);
+    free(entry->ties);
+    entry->ties = NULL;
 }
 
-static const char *key_of(const struct queue_entry *entry, enum tie tie)
+static const char *key_of(struct message_names names, enum tie tie)
 {
-    if (tie == TIE_TOPIC)
-        return entry->topic;
-    return tie == TIE_PUBLISHER || entry->keep_order ? entry->publisher : NULL;
+    return tie == TIE_TOPIC ? names.topic : names.publisher;
 }
 
-/* Puts a link first in its chain, so that the one that was first is no longer ready. */
-static void lead_chain(struct queue *queue, struct link *link)
+static bool tie_up(struct queue *queue, struct queue_entry *entry, struct message_names names, bool first)
 {
-    struct link *former = link->chain->links;
-    DL_PREPEND(link->chain->links, link);
-    if (former && !leads_its_chains(former->owner))
-        heap_remove(&queue->ready[former->owner->entry->needs_slot], &former->owner->ready);
-}
-
-static bool tie_up(struct queue *queue, struct queue_entry *entry, bool first)
-{
-    struct ties *ties = malloc(sizeof *ties);
-    if (!ties)
+    size_t size = sizeof(struct ties) + tie_count(entry) * sizeof(struct link);
+    entry->ties = calloc(1, size + (entry->lane == LANE_SMALL ? sizeof(struct ready) : 0));
+    if (!entry->ties)
         return false;
-    *ties = (struct ties){.entry = entry};
-    entry->ties = ties;
-    for (enum tie tie = 0; tie < TIE_COUNT; tie++) {
-        const char *key = key_of(entry, tie);
-        if (!key)
-            continue;
-        struct link *link = &ties->links[tie];
-        *link = (struct link){.chain = open_chain(queue, tie, key), .owner = ties};
+    entry->ties->entry = entry;
+    if (entry->lane == LANE_SMALL)
+        ready_of(entry)->entry = entry;
+
+    for (enum tie tie = 0; tie < tie_count(entry); tie++) {
+        struct link *link = &entry->ties->links[tie];
+        link->chain = open_chain(queue, tie, key_of(names, tie));
         if (!link->chain) {
-            untie(queue, ties);
+            untie(queue, entry);
             return false;
         }
-        if (first)
-            lead_chain(queue, link);
-        else
+        if (!first) {
             DL_APPEND(link->chain->links, link);
+            continue;
+        }
+        DL_PREPEND(link->chain->links, link);
+        if (link->next)
+            update_ready(queue, owner_of(link->next));
     }
     return true;
 }
 
-static bool follows_a_chain(const struct queue *queue, const struct queue_entry *entry)
+static bool follows_a_chain(const struct queue *queue, const struct queue_entry *entry, struct message_names names)
 {
-    if (!queue->chains[TIE_TOPIC])
-        return false;
-    for (enum tie tie = 0; tie < TIE_COUNT; tie++)
-        if ((tie != TIE_PUBLISHER || entry->is_will) && find_chain(queue, tie, key_of(entry, tie)))
+    for (enum tie tie = 0; tie < tie_count(entry); tie++)
+        if (binds(entry, tie) && find_chain(queue, tie, key_of(names, tie)))
             return true;
     return false;
 }
@@ -147,23 +173,21 @@ static bool follows_a_chain(const struct queue *queue, const struct queue_entry 
 static bool takes_place_of(const struct queue_entry *entry, const struct queue_entry *old)
 {
     const struct link *topic = &old->ties->links[TIE_TOPIC];
-    return entry->lane == old->lane && !entry->is_will && !entry->ties->links[TIE_GROUP].chain &&
-           topic->chain->links == topic;
+    return entry->lane == old->lane && !entry->is_will && !entry->keep_order && topic->chain->links == topic;
 }
 
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class)
 {
     struct chain *chain = class->latest_only ? find_chain(queue, TIE_TOPIC, class->topic) : NULL;
-    return chain ? chain->links->prev->owner->entry : NULL;
+    return chain ? owner_of(chain->links->prev) : NULL;
 }
 
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
                 struct queue_entry *replaces)
 {
     const struct message_class *class = arrival->class;
+    struct message_names names = {class->topic, class->publisher};
     *entry = (struct queue_entry){
-        .topic = class->topic,
-        .publisher = class->publisher,
         .sequence = queue->last_sequence + 1,
         .queued_at = replaces ? replaces->queued_at : arrival->now,
         .bytes = class->bytes,
@@ -173,16 +197,16 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
         .keep_order = class->keep_order,
     };
 
-    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry)) {
+    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry, names)) {
         DL_APPEND(queue->plain, entry);
-    } else if (!tie_up(queue, entry, false)) {
+    } else if (!tie_up(queue, entry, names, false)) {
         return false;
     } else {
         bool in_place = replaces && takes_place_of(entry, replaces);
         if (in_place)
             entry->sequence = replaces->sequence;
         if (entry->lane == LANE_SMALL)
-            offer(queue, entry->ties);
+            update_ready(queue, entry);
         else if (in_place)
             DL_APPEND_ELEM(queue->large, replaces, entry);
         else
@@ -197,14 +221,14 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
 }
 
 /* A plain message is older than any chain that it could be in, so they join at the front, newest first. */
-void queue_let_qos0_pass(struct queue *queue)
+void queue_let_qos0_pass(struct queue *queue, struct message_names (*names_of)(struct queue_entry *entry))
 {
     if (queue->qos0_messages == 0 || !queue->plain || !queue->plain->needs_slot)
         return;
-    while (queue->plain && tie_up(queue, queue->plain->prev, true)) {
+    while (queue->plain && tie_up(queue, queue->plain->prev, names_of(queue->plain->prev), true)) {
         struct queue_entry *entry = queue->plain->prev;
         DL_DELETE(queue->plain, entry);
-        offer(queue, entry->ties);
+        update_ready(queue, entry);
     }
 }
 
@@ -212,7 +236,7 @@ static struct queue_entry *older(struct queue_entry *entry, const struct heap *r
 {
     if (!ready->least || (entry && entry->sequence < ready->least->key))
         return entry;
-    return container_of(ready->least, struct ties, ready)->entry;
+    return container_of(ready->least, struct ready, node)->entry;
 }
 
 /* Plain messages are in no chain, so they keep their order only because nothing newer passes them. */
@@ -227,7 +251,7 @@ struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free)
 struct queue_entry *queue_next_large(const struct queue *queue)
 {
     struct queue_entry *entry = queue->large;
-    if (!entry || (queue->plain && queue->plain->sequence < entry->sequence) || !leads_its_chains(entry->ties))
+    if (!entry || (queue->plain && queue->plain->sequence < entry->sequence) || !leads_its_chains(entry))
         return NULL;
     return entry;
 }
@@ -259,7 +283,7 @@ void queue_remove(struct queue *queue, struct queue_entry *entry)
     else if (!entry->ties)
         DL_DELETE(queue->plain, entry);
     if (entry->ties)
-        untie(queue, entry->ties);
+        untie(queue, entry);
     entry->waiting = false;
     queue->qos0_messages -= !entry->needs_slot;
     queue->load[entry->lane].messages--;

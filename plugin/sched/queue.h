@@ -22,23 +22,23 @@
 
 enum tie {
     TIE_TOPIC,
-    TIE_GROUP,     /* one publisher's keep_order messages */
     TIE_PUBLISHER, /* binds a Will only */
+    TIE_GROUP,     /* one publisher's keep_order messages; last, because most have none */
     TIE_COUNT,
 };
 
+/* A stalled subscriber has one for each message, so it is kept small. */
 struct queue_entry {
     struct queue_entry *prev, *next; /* in `plain` or `large` */
     struct ties *ties;               /* NULL in `plain` */
-    const char *topic, *publisher;   /* the message's own */
     int64_t sequence;
     instant_t queued_at;
     uint32_t bytes;
-    uint8_t lane;    /* enum lane */
-    bool needs_slot; /* QoS 1 or 2 */
-    bool is_will;
-    bool keep_order;
-    bool waiting;
+    uint8_t lane;        /* enum lane */
+    bool needs_slot : 1; /* QoS 1 or 2 */
+    bool is_will : 1;
+    bool keep_order : 1;
+    bool waiting : 1;
 };
 
 struct lane_load {
@@ -76,8 +76,12 @@ struct queue_entry *queue_superseded(const struct queue *queue, const struct mes
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
                 struct queue_entry *replaces);
 
+struct message_names {
+    const char *topic, *publisher;
+};
+
 /* Call when the window is full: QoS 0 on other topics need not wait for a slot. */
-void queue_let_qos0_pass(struct queue *queue);
+void queue_let_qos0_pass(struct queue *queue, struct message_names (*names_of)(struct queue_entry *entry));
 
 /* The oldest small message that can leave now, or NULL. */
 struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);

@@ -118,7 +118,8 @@ static void judge_full_span(struct site_width *width, double load, duration_t qu
     } else if (width->trial_from) {
         judge_trial(width, settled, now);
     } else if (!width->shared || now - width->shared_at > VERDICT_LIFE || has_slowed(width, now)) {
-        if (settled)
+        /* A trial slows the transfers that are in it, so the neighbours are given time to answer first. */
+        if (settled && (!width->neighbours_heard || width->spans > SITE_RECENT_SPANS))
             begin_trial(width, 2);
     } else {
         narrow_a_little(width, load, queue);
@@ -138,7 +139,7 @@ static void judge_empty_span(struct site_width *width, duration_t queue, bool se
         return;
     if (!width->shared)
         widen(width, spacious ? (width->empty_spans > 2 ? 4 : 2) : 1.5);
-    else
+    else if (width->rates[0] * FULL < width->rates[1])
         width->transfers = fmin(width->transfers + fmax(0.5, width->transfers / 4), WIDEST);
 }
 
@@ -209,6 +210,7 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
         *span = (struct site_span){0};
         width->spans = width->empty_spans = 0;
         width->queued_since = width->fast_at = 0;
+        width->neighbours_heard = false;
         width->trial_from = 0;
         return;
     }
@@ -240,6 +242,7 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
 
 void site_width_neighbour(struct site_width *width, instant_t sent_at, duration_t delay)
 {
+    width->neighbours_heard = true;
     if (!width->queued_since || sent_at < width->queued_since)
         return;
     if (delay > width->queue / 2)

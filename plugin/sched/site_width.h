@@ -59,6 +59,7 @@ struct site_width {
     instant_t queued_since; /* 0 unless the transfers have seen a clear queue at every look since */
     duration_t queue;       /* at the latest look */
     uint32_t neighbours_delayed, neighbours_clear;
+    bool neighbours_heard; /* since the site woke */
 
     struct site_span span;
 };

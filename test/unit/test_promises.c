@@ -12,6 +12,7 @@ static const char *const publishers[] = {"p", "q", "r"};
 
 struct message {
     struct queue_entry entry;
+    struct message_names names;
     enum account account;
 };
 
@@ -32,6 +33,11 @@ static uint32_t below(uint32_t bound)
     return random_below(&world.seed, bound);
 }
 
+static struct message_names names_of(struct queue_entry *entry)
+{
+    return container_of(entry, struct message, entry)->names;
+}
+
 static void take_out(struct message *message)
 {
     allowance_refund(&world.allowance, message->account, message->entry.bytes);
@@ -45,6 +51,7 @@ static void publish(void)
                                   large, strstr(topic, "group") != NULL, strstr(topic, "latest") != NULL};
     struct queue_arrival arrival = {&class, world.at.now, below(3) > 0, below(15) == 0};
     struct message *message = &world.messages[world.published++];
+    message->names = (struct message_names){class.topic, class.publisher};
     message->account = allowance_place(&world.allowance, &world.at.limits, arrival.needs_slot);
     if (message->account == ACCOUNT_REFUSED) {
         assert_true(allowance_running_out(&world.allowance, &world.at.limits));
@@ -55,24 +62,24 @@ static void publish(void)
     assert_true(queue_push(&world.queue, &message->entry, &arrival, old));
     allowance_charge(&world.allowance, message->account, class.bytes);
     if (old) {
-        assert_string_equal(old->topic, topic);
+        assert_string_equal(names_of(old).topic, topic);
         queue_remove(&world.queue, old);
         take_out(container_of(old, struct message, entry));
         world.discarded++;
     }
 }
 
-static bool must_follow(const struct queue_entry *entry, const struct queue_entry *earlier_one)
+static bool must_follow(const struct message *message, const struct message *before)
 {
-    bool same_publisher = entry->publisher == earlier_one->publisher;
-    return entry->topic == earlier_one->topic ||
-           (same_publisher && (entry->is_will || (entry->keep_order && earlier_one->keep_order)));
+    bool ordered = message->entry.is_will || (message->entry.keep_order && before->entry.keep_order);
+    return message->names.topic == before->names.topic ||
+           (ordered && message->names.publisher == before->names.publisher);
 }
 
 static bool is_free_to_go(const struct message *message)
 {
     for (const struct message *other = world.messages; other < message; other++)
-        if (other->entry.waiting && must_follow(&message->entry, &other->entry))
+        if (other->entry.waiting && must_follow(message, other))
             return false;
     return true;
 }
@@ -122,7 +129,7 @@ static void send_all_that_can_go(void)
 {
     for (;;) {
         if (world.at.free_slots == 0)
-            queue_let_qos0_pass(&world.queue);
+            queue_let_qos0_pass(&world.queue, names_of);
         struct queue_entry *entry = queue_next_small(&world.queue, world.at.free_slots > 0);
         world.until = NEVER;
         if (world.queue.large) {

@@ -15,12 +15,19 @@ enum {
 static struct queue queue;
 static struct queue_entry entries[2000];
 static size_t used;
+static struct message_names names[sizeof entries / sizeof *entries];
+
+static struct message_names names_of(struct queue_entry *entry)
+{
+    return names[entry - entries];
+}
 
 static struct queue_entry *push_from(const char *publisher, const char *topic, int flags)
 {
     struct message_class class = {topic,         publisher,     flags & LARGE ? 20000 : 100,
                                   flags & LARGE, flags & GROUP, flags & LATEST};
     struct queue_arrival arrival = {&class, (instant_t)used, flags & QOS1, flags & WILL};
+    names[used] = (struct message_names){topic, publisher};
     struct queue_entry *entry = &entries[used++], *old = queue_superseded(&queue, &class);
     assert_true(queue_push(&queue, entry, &arrival, old));
     if (old)
@@ -125,7 +132,7 @@ TEST(test_replacement_keeps_the_place_and_the_waiting_time)
 TEST(test_qos_0_passes_a_full_window_on_other_topics_only)
 {
     struct queue_entry *stuck = push("a", QOS1), *behind = push("a", SMALL), *free = push("b", SMALL);
-    queue_let_qos0_pass(&queue);
+    queue_let_qos0_pass(&queue, names_of);
     assert_ptr_equal(queue_next_small(&queue, false), free);
     queue_take(&queue, free);
     assert_null(queue_next_small(&queue, false));
