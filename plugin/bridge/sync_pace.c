@@ -17,6 +17,8 @@ struct sync_ticket {
     struct sync_source *source; /* NULL once forgotten */
     uint64_t number;
     size_t claims;
+    bool lost_by_some;
+    bool kept_by_some;
 };
 
 /* An unsettled record in one subscriber's queue. */
@@ -82,6 +84,8 @@ static void release(struct sync_pace *pace, struct sync_ticket *ticket)
     if (--ticket->claims)
         return;
     struct sync_source *source = ticket->source;
+    if (source && ticket->lost_by_some && !ticket->kept_by_some)
+        return;
     if (source) {
         DL_DELETE(source->tickets, ticket);
         source->ticket_count--;
@@ -148,9 +152,9 @@ static void free_claim(struct sync_pace *pace, struct sync_follower *follower, s
 }
 
 void sync_pace_removed(struct sync_pace *pace, struct sync_follower *follower, const void *entry, size_t bytes,
-                       bool delivered, instant_t now)
+                       enum sync_departure departure, instant_t now)
 {
-    if (delivered) {
+    if (departure == SYNC_DELIVERED) {
         if (follower->passed_over && now - follower->period_start > pace->patience)
             start_period(follower, now);
         follower->period_work += 1 + bytes / BYTES_PER_WORK;
@@ -163,6 +167,8 @@ void sync_pace_removed(struct sync_pace *pace, struct sync_follower *follower, c
     struct sync_claim *claim;
     HASH_FIND_PTR(follower->claims, &entry, claim);
     if (claim) {
+        claim->ticket->lost_by_some |= departure == SYNC_LOST;
+        claim->ticket->kept_by_some |= departure != SYNC_LOST;
         HASH_DEL(follower->claims, claim);
         free_claim(pace, follower, claim);
         update_level(pace, follower);
@@ -201,8 +207,12 @@ void sync_pace_unsettled(const struct sync_source *source, uint64_t *numbers)
 
 void sync_pace_forget(struct sync_source *source)
 {
-    for (struct sync_ticket *ticket = source->tickets; ticket; ticket = ticket->next)
+    for (struct sync_ticket *ticket = source->tickets, *next; ticket; ticket = next) {
+        next = ticket->next;
         ticket->source = NULL;
+        if (!ticket->claims)
+            free(ticket);
+    }
     stop_waiting(source);
     *source = (struct sync_source){0};
 }

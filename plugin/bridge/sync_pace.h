@@ -19,6 +19,13 @@ struct sync_ticket;
 struct sync_claim;
 struct sync_follower;
 
+/* How a message left a queue. */
+enum sync_departure {
+    SYNC_DELIVERED,
+    SYNC_RELEASED, /* Discarded, or in the care of Mosquitto's persistence */
+    SYNC_LOST,     /* To a shutdown. A record that all its subscribers lose stays unsettled. */
+};
+
 /* A device, as a source of records. Starts zeroed. */
 struct sync_source {
     struct sync_ticket *tickets; /* Its unsettled records */
@@ -66,7 +73,7 @@ void sync_pace_queued(struct sync_pace *pace, struct sync_follower *follower, co
                       instant_t now);
 /* Any message, a record or not, has left the follower's queue. */
 void sync_pace_removed(struct sync_pace *pace, struct sync_follower *follower, const void *entry, size_t bytes,
-                       bool delivered, instant_t now);
+                       enum sync_departure departure, instant_t now);
 
 bool sync_pace_allows(const struct sync_pace *pace, const struct sync_source *source);
 

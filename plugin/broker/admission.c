@@ -163,7 +163,7 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
     backlog_remove(subscriber, entry, end);
     measure_forget(subscriber, entry);
     if (subscriber->sync)
-        sync_removed(subscriber, entry, end == MOSQ_ENTRY_DELIVERED);
+        sync_removed(subscriber, entry, end);
 
     switch (end) {
     case MOSQ_ENTRY_DELIVERED:

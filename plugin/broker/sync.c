@@ -141,14 +141,23 @@ static size_t max_batch_bytes(const struct sync_session *session)
     return packet_bytes > overhead_bytes ? packet_bytes - overhead_bytes : 0;
 }
 
+static struct device *take_device(const struct subscriber *subscriber)
+{
+    /* With the user name in the key, someone who takes over a client id cannot spoil its owner's cursor. */
+    const char *username = mosquitto_client_username(subscriber->client);
+    struct device *device;
+    /* A connection that was taken over may not have been closed yet. Detaching it can free the device. */
+    while ((device = sync_cursors_take(subscriber->lanes->sync, username ? username : "", subscriber_id(subscriber))) &&
+           device->session)
+        detach(device->session);
+    return device;
+}
+
 static void open_device(struct sync_session *session)
 {
     struct subscriber *subscriber = session->subscriber;
     if (!session->device) {
-        /* With the user name in the key, someone who takes over a client id cannot spoil its owner's cursor. */
-        const char *username = mosquitto_client_username(subscriber->client);
-        session->device =
-            sync_cursors_take(subscriber->lanes->sync, username ? username : "", subscriber_id(subscriber));
+        session->device = take_device(subscriber);
         if (!session->device) {
             lanes_log(MOSQ_LOG_ERR, "Out of memory: device %s is not asked for its records.",
                       subscriber_id(subscriber));

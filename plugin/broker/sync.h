@@ -31,7 +31,7 @@ static inline bool sync_is_forged(const struct mosquitto_entry_info *info)
 /* While `lanes->sync_publishing`: the subscriber has queued the record. */
 void sync_queued(struct subscriber *subscriber, const struct entry *entry);
 /* For a subscriber with `sync` state: an entry has left its session. */
-void sync_removed(struct subscriber *subscriber, const struct entry *entry, bool delivered);
+void sync_removed(struct subscriber *subscriber, const struct entry *entry, enum mosquitto_entry_end end);
 /* The bridge journal is on disk up to this commit. */
 void sync_committed(struct lanes *lanes, uint64_t commit);
 /* For a subscriber with `sync` state, from `next`: sends what the broker has to tell a device. */

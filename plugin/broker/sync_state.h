@@ -62,6 +62,7 @@ struct sync_session {
 
     struct sync_follower follower;
     struct timer patience_timer;
+    bool is_clean; /* Read early, since Mosquitto makes every session clean as it shuts down */
 
     struct device *device;
     char *request_topic;

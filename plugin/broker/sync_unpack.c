@@ -157,6 +157,7 @@ void sync_queued(struct subscriber *subscriber, const struct entry *entry)
     if (subscriber->online && waiting[LANE_SMALL].messages + waiting[LANE_LARGE].messages == 1)
         session->follower.passed_over = false;
 
+    session->is_clean = mosquitto_client_clean_session(subscriber->client);
     set_fill(&session->follower, subscriber);
     sync_pace_queued(&lanes->sync->pace, &session->follower, entry, entry->queued.bytes, lanes->now);
     /* The deadline only moves later, so the timer looks again when it fires. */
@@ -166,10 +167,13 @@ void sync_queued(struct subscriber *subscriber, const struct entry *entry)
     }
 }
 
-void sync_removed(struct subscriber *subscriber, const struct entry *entry, bool delivered)
+void sync_removed(struct subscriber *subscriber, const struct entry *entry, enum mosquitto_entry_end end)
 {
     struct lanes *lanes = subscriber->lanes;
-    sync_pace_removed(&lanes->sync->pace, &subscriber->sync->follower, entry, entry->queued.bytes, delivered,
+    enum sync_departure departure = end == MOSQ_ENTRY_DELIVERED ? SYNC_DELIVERED : SYNC_RELEASED;
+    if (end == MOSQ_ENTRY_SHUTDOWN && subscriber->sync->is_clean)
+        departure = SYNC_LOST;
+    sync_pace_removed(&lanes->sync->pace, &subscriber->sync->follower, entry, entry->queued.bytes, departure,
                       lanes->now);
     act_on_relief(lanes->sync);
 }
@@ -192,7 +196,7 @@ void sync_committed(struct lanes *lanes, uint64_t commit)
     while (sync && sync->journal_waits && sync->journal_waits->commit <= commit) {
         struct journal_wait *wait = sync->journal_waits;
         DL_DELETE(sync->journal_waits, wait);
-        sync_pace_removed(&sync->pace, &sync->journal, wait, 0, true, lanes->now);
+        sync_pace_removed(&sync->pace, &sync->journal, wait, 0, SYNC_DELIVERED, lanes->now);
         free(wait);
     }
 }

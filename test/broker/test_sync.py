@@ -228,6 +228,18 @@ def test_a_crash_repeats_only_what_a_subscriber_had_not_acknowledged(start_broke
     assert (request["after"], request["until"], request["settled"]) == (6, 8, 6)
 
 
+@pytest.mark.parametrize(("clean", "sure"), [(True, 4), (False, 10)])
+def test_a_clean_restart_asks_again_for_what_no_session_keeps(start_broker, clean, sure):
+    broker = start_broker(persistence="builtin")
+    subscriber = watcher(broker, clean=clean)
+    RawDevice(broker, newest=10).reply(numbered(1, 10))
+    for message in subscriber.receive_many(10, ack=False)[:4]:
+        subscriber.ack(message)
+    subscriber.ping()
+    broker.restart()
+    assert RawDevice(broker, newest=10).request["after"] == sure
+
+
 def test_a_damaged_cursor_file_stops_the_start_and_is_left_alone(start_broker, tmp_path):
     broker = start_broker(spool_dir=tmp_path)
     RawDevice(broker, newest=0).live(Rec(1))

@@ -66,7 +66,7 @@ static size_t unpack(struct sync_source *source, struct queue *first, struct que
 static void take(struct queue *queue, size_t count)
 {
     while (count-- && queue->head < queue->tail)
-        sync_pace_removed(&pace, &queue->follower, &queue->entries[queue->head++], 100, true, now);
+        sync_pace_removed(&pace, &queue->follower, &queue->entries[queue->head++], 100, SYNC_DELIVERED, now);
 }
 
 static void test_the_slowest_subscriber_sets_the_pace(void **state)
@@ -144,6 +144,22 @@ static void test_a_record_settles_when_its_last_subscriber_has_it(void **state)
     sync_pace_forget(sources);
 }
 
+static void test_only_a_record_that_nobody_kept_is_asked_for_after_a_shutdown(void **state)
+{
+    (void)state;
+    give(sources, true, 100, &fast, &slow);
+    give(sources, true, 100, &fast, &slow);
+    take(&fast, 1);
+    sync_pace_removed(&pace, &fast.follower, &fast.entries[1], 100, SYNC_LOST, now);
+    sync_pace_removed(&pace, &slow.follower, &slow.entries[0], 100, SYNC_LOST, now);
+    sync_pace_removed(&pace, &slow.follower, &slow.entries[1], 100, SYNC_LOST, now);
+    uint64_t number = 0;
+    assert_int_equal(sources->ticket_count, 1);
+    sync_pace_unsettled(sources, &number);
+    assert_int_equal(number, 2);
+    sync_pace_forget(sources);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -156,6 +172,7 @@ int main(void)
         TEST(test_a_trickling_subscriber_is_passed_over_until_it_speeds_up),
         TEST(test_a_quiet_subscriber_is_not_taken_for_a_slow_one),
         TEST(test_a_record_settles_when_its_last_subscriber_has_it),
+        TEST(test_only_a_record_that_nobody_kept_is_asked_for_after_a_shutdown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
