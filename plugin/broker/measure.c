@@ -23,6 +23,7 @@ static bool read_tcp(const struct subscriber *subscriber, struct tcp_reading *tc
         .acked_bytes = socket.acked_bytes,
         .delivered_bytes = socket.acked_bytes + socket.sacked_bytes,
         .window_bytes = socket.window_bytes,
+        .window_segments = socket.window_segments,
         .busy = socket.busy,
         .rtt = socket.round_trip,
         .min_rtt = socket.least_round_trip,

@@ -157,6 +157,11 @@ bool link_congested(const struct link_estimate *link, duration_t configured_thre
     return (link->probes.slow && link->probes.latest_s > configured_s) || probe_overdue(link, configured_s, now);
 }
 
+bool link_merely_lossy(const struct link_estimate *link, instant_t now)
+{
+    return link->probes.slow && !link->probes.proven && !transfers_slow(link, now);
+}
+
 duration_t link_congested_for(const struct link_estimate *link, instant_t now)
 {
     instant_t since = earlier(link->spells.since, link->probes.sent_at);

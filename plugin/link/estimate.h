@@ -27,10 +27,12 @@ struct link_probes {
     float latest_s;                /* 0 unless the subscriber is being probed */
     float excused_s;               /* how much of the outstanding probe's time may be our own doing */
     uint32_t bytes;
-    uint8_t slow_run;  /* consecutive slow probes */
-    bool slow;         /* the verdict of the latest probe that had the link to itself */
-    bool chance_loss;  /* may be what delays the outstanding probe */
-    instant_t sent_at; /* NEVER when none is outstanding */
+    uint8_t slow_run;    /* consecutive slow probes */
+    uint8_t doubted_run; /* of those, the latest that chance loss may explain */
+    bool proven;         /* the spell has shown more than chance loss */
+    bool slow;           /* the verdict of the latest probe that had the link to itself */
+    bool chance_loss;    /* may be what delays the outstanding probe */
+    instant_t sent_at;   /* NEVER when none is outstanding */
 };
 
 struct link_acks {
@@ -129,8 +131,11 @@ duration_t link_round_trip_now(const struct link_estimate *link, uint64_t bytes,
 /* How much later than on the calm link that message would arrive. */
 duration_t link_extra_latency(const struct link_estimate *link, uint64_t bytes, instant_t now);
 
-/* Whether the link is in a spell of congestion that neither chance loss nor our own queue explains. */
+/* Whether the link is in a spell of congestion that neither a few lost packets nor our own queue explains. */
 bool link_congested(const struct link_estimate *link, duration_t configured_threshold, instant_t now);
+
+/* Whether lost packets, with no queue behind them, are all that this spell has to show. */
+bool link_merely_lossy(const struct link_estimate *link, instant_t now);
 
 /* How long a congested link has been so. */
 duration_t link_congested_for(const struct link_estimate *link, instant_t now);

@@ -8,6 +8,8 @@
 /* A sample spans several of TCP's flights, and outlasts its wait for one lost packet. */
 #define SAMPLE_ROUND_TRIPS 4
 #define SHORTEST_SAMPLE SECOND
+/* RFC 6928. Only loss makes the window smaller. */
+#define FIRST_WINDOW_SEGMENTS 10
 /* Enough to show that the rate is back, where one flight could be a token bucket's burst. */
 #define RECOVERY_BYTES 32768
 
@@ -17,9 +19,14 @@ static bool queue_in_sight(const struct tcp_reading *tcp)
     return tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
 }
 
+static bool window_shrunk(const struct tcp_reading *tcp)
+{
+    return tcp->resent > 0 && tcp->window_segments < FIRST_WINDOW_SEGMENTS;
+}
+
 static struct meter_mark mark_of(const struct tcp_reading *tcp, instant_t now)
 {
-    return (struct meter_mark){now, tcp->delivered_bytes, tcp->busy, tcp->resent};
+    return (struct meter_mark){now, tcp->delivered_bytes, tcp->busy, tcp->resent, window_shrunk(tcp)};
 }
 
 static uint64_t bytes_between(const struct meter_mark *from, const struct meter_mark *to)
@@ -40,12 +47,19 @@ static bool had_its_share(const struct meter *meter, const struct link_estimate 
            !link_transfer_is_slow(link, bytes * meter->most_transfers, elapsed);
 }
 
+static void begin_sample(struct meter *meter, const struct meter_mark *from)
+{
+    meter->sampled = *from;
+    meter->queue_seen = false;
+    meter->most_transfers = 0;
+}
+
 static void sample(struct meter *meter, struct link_estimate *link, const struct meter_mark *to)
 {
     uint64_t bytes = bytes_between(&meter->sampled, to);
     duration_t elapsed = time_between(&meter->sampled, to);
     /* Packets lost with no queue in sight were lost by chance, and waiting would not spare the next ones. */
-    bool chance_loss = !meter->queue_seen && to->resent != meter->sampled.resent;
+    bool chance_loss = !meter->queue_seen && (to->resent != meter->sampled.resent || to->window_shrunk);
 
     if (chance_loss || had_its_share(meter, link, bytes, elapsed))
         link_transferred_as_usual(link, bytes, elapsed);
@@ -53,9 +67,7 @@ static void sample(struct meter *meter, struct link_estimate *link, const struct
         link_transferred_steadily(link, to->at, bytes, elapsed);
     else
         link_transferred(link, to->at, bytes, elapsed);
-    meter->sampled = *to;
-    meter->queue_seen = false;
-    meter->most_transfers = 0;
+    begin_sample(meter, to);
 }
 
 /* Whether a slow link ran at its calm rate since the last reading. A longer sample would hide that. */
@@ -106,9 +118,8 @@ instant_t meter_read(struct meter *meter, struct link_estimate *link, const stru
         meter->progressed_at = now;
 
     if (recovered(meter, link, &mark)) {
-        meter->sampled = meter->read;
-        meter->queue_seen = true;
-        sample(meter, link, &mark);
+        link_transferred_steadily(link, now, bytes_between(&meter->read, &mark), time_between(&meter->read, &mark));
+        begin_sample(meter, &mark);
     } else if (arrived ||
                (meter->progressed_at == now &&
                 time_between(&meter->sampled, &mark) >= later(SHORTEST_SAMPLE, SAMPLE_ROUND_TRIPS * tcp->min_rtt))) {
@@ -132,7 +143,8 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
     count_losses(meter, link, tcp);
     link_probe_sent(link, now);
     link_probe_behind(link, tcp->written_bytes - tcp->acked_bytes);
-    meter->probe_cramped = tcp->resent > 0 && tcp->window_bytes < tcp->written_bytes - tcp->acked_bytes + bytes;
+    bool fits = tcp->written_bytes - tcp->acked_bytes + bytes <= tcp->window_bytes;
+    meter->probe_cramped = window_shrunk(tcp) || (tcp->resent > 0 && !fits);
     meter->resent_before_probe = tcp->resent;
     count_losses(meter, link, tcp);
 }

@@ -18,6 +18,7 @@ struct tcp_reading {
     duration_t busy;
     duration_t rtt;
     duration_t min_rtt;
+    uint32_t window_segments;
     uint32_t segments; /* sent, the resent ones included */
     uint32_t resent;
     uint32_t site_transfers; /* ours that share the link at present, this one included; 0 if unknown */
@@ -28,6 +29,7 @@ struct meter_mark {
     uint64_t delivered_bytes;
     duration_t busy;
     uint32_t resent;
+    bool window_shrunk;
 };
 
 /* All zero is a meter with nothing to measure. */

@@ -13,6 +13,8 @@
 #define HICCUP_FACTOR 2
 /* Slow probes that lost a packet count from this many in a row. */
 #define LOSSY_PROBES_TO_BELIEVE 4
+/* After this many of them in a row, a spell that began otherwise is put down to chance loss too. */
+#define LOSSY_PROBES_TO_DOUBT 2
 /* A transfer's pace swings by about a factor of two with TCP's window, so congestion is well beyond that. */
 #define SLOW_TRANSFER_FACTOR 3.0
 /* Samples further apart than this are of different transfers. */
@@ -41,7 +43,7 @@ void link_path_rtt(struct link_estimate *link, duration_t min_rtt)
 static void accept_new_normal(struct link_estimate *link, instant_t now)
 {
     if (link->probes.slow) {
-        if (!calm_known(&link->probes.former_calm_s))
+        if (link->probes.proven && !calm_known(&link->probes.former_calm_s))
             link->probes.former_calm_s = link->probes.calm_s;
         calm_restart(&link->probes.calm_s, link->probes.latest_s);
     }
@@ -49,7 +51,7 @@ static void accept_new_normal(struct link_estimate *link, instant_t now)
         calm_restart(&link->acks.calm_s, link->acks.standing_s);
     if (link->transfers.slow)
         calm_restart(&link->transfers.calm_s_per_byte, link->transfers.latest_s_per_byte);
-    link->probes.slow = false;
+    link->probes.slow = link->probes.proven = false;
     link->probes.slow_run = link->acks.slow_run = 0;
     link->transfers.slow = false;
     link->slow_is_normal = true;
@@ -150,6 +152,8 @@ static void take_slow_probe(struct link_estimate *link, instant_t now, double ro
         probes->calm_before_run_s = probes->calm_s;
     if (probes->slow_run < UINT8_MAX)
         probes->slow_run++;
+    probes->doubted_run = probes->chance_loss ? probes->doubted_run + 1 : 0;
+    probes->proven = !probes->chance_loss || (probes->proven && probes->doubted_run < LOSSY_PROBES_TO_DOUBT);
     if (probes->chance_loss && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
         add_outlier(&probes->calm_s, round_trip_s);
         return;
@@ -176,6 +180,7 @@ static void take_calm_probe(struct link_estimate *link, instant_t now, double ro
         calm_add(&probes->calm_s, round_trip_s, 1);
     probes->latest_s = (float)round_trip_s;
     probes->slow = link->transfers.slow = false;
+    probes->proven = false;
     probes->slow_run = 0;
     if (round_trip_s < link->threshold_s)
         link->slow_is_normal = false;

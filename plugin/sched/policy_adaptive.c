@@ -34,7 +34,8 @@ static bool worth_waiting(const struct spells *spells, duration_t age, duration_
 static struct policy_decision decide(const struct policy_settings *settings, const struct link_estimate *link,
                                      const struct policy_question *question, instant_t now)
 {
-    if (!link_congested(link, settings->threshold_l, now))
+    /* Waiting does not spare a message from chance loss. */
+    if (!link_congested(link, settings->threshold_l, now) || link_merely_lossy(link, now))
         return POLICY_SEND;
 
     duration_t age = link_congested_for(link, now);

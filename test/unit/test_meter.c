@@ -44,7 +44,7 @@ static int set_up(void **state)
     now = 1000 * SECOND;
     link_init(&link);
     meter = (struct meter){0};
-    tcp = (struct tcp_reading){.rtt = BASE, .min_rtt = BASE, .window_bytes = LARGE_BYTES};
+    tcp = (struct tcp_reading){.rtt = BASE, .min_rtt = BASE, .window_bytes = LARGE_BYTES, .window_segments = 700};
     start();
     run(CALM_BYTES_PER_S, SECOND, 0);
     return 0;

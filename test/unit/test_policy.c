@@ -186,6 +186,24 @@ static void test_adaptive_uses_a_slow_link_when_much_is_waiting(void **state)
     assert_false(holds(&policy_adaptive, 5 * SECOND, 0));
 }
 
+static bool holds_despite_loss(void)
+{
+    link_probe_sent(&link, now);
+    link_probe_chance_loss(&link, true);
+    return holds(&policy_adaptive, 100 * SECOND, 0);
+}
+
+static void test_adaptive_does_not_hold_for_chance_loss_alone(void **state)
+{
+    (void)state;
+    probes(10, CALM);
+    for (int second = 0; second < 10; second++)
+        assert_false(holds_despite_loss());
+    assert_true(holds(&policy_adaptive, 100 * SECOND, 0));
+    assert_true(holds_despite_loss());
+    assert_false(holds_despite_loss());
+}
+
 static void past_spells(int seconds)
 {
     for (int spell = 0; spell < 8; spell++) {
@@ -272,6 +290,7 @@ int main(void)
         cmocka_unit_test_setup(test_adaptive_weighs_extra_time_against_the_spell, set_up),
         cmocka_unit_test_setup(test_adaptive_counts_the_wait_of_small_messages, set_up),
         cmocka_unit_test_setup(test_adaptive_uses_a_slow_link_when_much_is_waiting, set_up),
+        cmocka_unit_test_setup(test_adaptive_does_not_hold_for_chance_loss_alone, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_short, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_long, set_up),
         cmocka_unit_test_setup(test_adaptive_accepts_a_slow_link_within_a_minute, set_up),
