@@ -48,7 +48,7 @@ static bool reserve_number(struct outbox *outbox, uint32_t number)
     if (!free_numbers)
         return false;
     outbox->free_numbers = free_numbers;
-    struct flow **numbered = realloc(outbox->numbered, capacity * sizeof(*numbered));
+    struct flow **numbered = realloc(outbox->numbered, capacity * sizeof(struct flow *));
     if (!numbered)
         return false;
     outbox->numbered = numbered;

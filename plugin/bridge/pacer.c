@@ -65,10 +65,17 @@ void pacer_blocked(struct pacer *pacer)
     pacer->limited_until_bytes = pacer->delivered_bytes + pacer->in_flight_bytes;
 }
 
-struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, instant_t now)
+struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, bool busy, instant_t now)
 {
+    if (pacer->in_flight_bytes == 0)
+        pacer->delivered_at = pacer->delivered_sent_at = now;
+    if (!busy)
+        pacer->idle_at = now;
     struct pacer_stamp stamp = {
         .sent_at = now,
+        .delivered_at = pacer->delivered_at,
+        .delivered_sent_at = pacer->delivered_sent_at,
+        .busy = busy && pacer->shortest > 0 && pacer->delivered_sent_at > pacer->idle_at && pacer->in_flight_bytes > 0,
         .delivered_bytes = pacer->delivered_bytes,
         .bytes = (uint32_t)bytes,
         .window_limited = pacer->delivered_bytes < pacer->limited_until_bytes,
@@ -82,6 +89,11 @@ struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, instant_t now)
     return stamp;
 }
 
+static bool sees_queue(const struct pacer *pacer)
+{
+    return pacer->latest > pacer->shortest + pacer->shortest / 4 + SLACK / 2;
+}
+
 static void measure(struct pacer *pacer, const struct pacer_stamp *stamp, instant_t now)
 {
     pacer->latest = later(now - stamp->sent_at, 1);
@@ -91,16 +103,20 @@ static void measure(struct pacer *pacer, const struct pacer_stamp *stamp, instan
     }
     pacer->draining = now - pacer->shortest_at > later(SHORTEST_LIFE, SHORTEST_LIFE_ROUND_TRIPS * pacer->shortest);
 
-    /* An idle sender is not a slow link: only a full window can lower the rate. */
-    if (stamp->window_limited &&
+    /* An idle sender is not a slow link: only a full window or a full link can lower the rate. */
+    if ((stamp->window_limited || (stamp->busy && sees_queue(pacer))) &&
         now - pacer->period_began > later(RATE_PERIOD, RATE_PERIOD_ROUND_TRIPS * pacer->shortest)) {
         pacer->rates[1] = pacer->rates[0];
         pacer->rates[0] = 0;
         pacer->period_began = now;
     }
-    double rate = (double)(pacer->delivered_bytes - stamp->delivered_bytes) / to_seconds(pacer->latest);
+    /* Acks that were held up and come in a bunch show no more speed than the frames were sent with. */
+    duration_t span = later(now - stamp->delivered_at, stamp->sent_at - stamp->delivered_sent_at);
+    double rate = (double)(pacer->delivered_bytes - stamp->delivered_bytes) / to_seconds(later(span, 1));
     if (rate > pacer->rates[0])
         pacer->rates[0] = rate;
+    pacer->delivered_at = now;
+    pacer->delivered_sent_at = stamp->sent_at;
 }
 
 void pacer_acked(struct pacer *pacer, const struct pacer_stamp *stamp, instant_t now)
@@ -109,15 +125,13 @@ void pacer_acked(struct pacer *pacer, const struct pacer_stamp *stamp, instant_t
     pacer->in_flight_bytes -= stamp->bytes;
     pacer->delivered_bytes += stamp->bytes;
     measure(pacer, stamp, now);
-    if (!window_was_full)
-        return;
 
-    /* The window doubles each round trip until a queue shows, and never grows faster than that. */
-    double window = (double)(pacer->window_bytes + stamp->bytes);
-    if (pacer->latest > pacer->shortest + pacer->shortest / 4 + SLACK / 2) {
+    /* A full window doubles each round trip until a queue shows, and never grows faster than that. */
+    double window = (double)(pacer->window_bytes + (window_was_full ? stamp->bytes : 0));
+    if (sees_queue(pacer)) {
         double enough = pacer_rate_bytes_per_s(pacer) * (WINDOW_GAIN * to_seconds(pacer->shortest) + to_seconds(SLACK));
-        /* The first round trips measure the window, not the link. */
-        if (!stamp->window_limited)
+        /* The first round trip of a transfer measures the window, not the link. */
+        if (!stamp->window_limited && !stamp->busy)
             enough = (double)pacer->window_bytes;
         window = enough < window ? enough : window;
     }

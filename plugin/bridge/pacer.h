@@ -16,9 +16,11 @@
 /* What was known when a frame left. */
 struct pacer_stamp {
     instant_t sent_at;
+    instant_t delivered_at, delivered_sent_at;
     uint64_t delivered_bytes;
     uint32_t bytes;
     bool window_limited;
+    bool busy;     /* There was more to send for a whole round trip, be it the window or the socket that held it back */
     bool unqueued; /* So little was ahead of it that it measures the bare round trip */
 };
 
@@ -26,9 +28,11 @@ struct pacer {
     uint64_t window_bytes;
     uint64_t in_flight_bytes;
     uint64_t delivered_bytes;
-    uint64_t limited_until_bytes; /* The window counts as full until so much is delivered */
-    double rates[2];              /* Bytes a second: the best of this period, and of the last */
+    instant_t delivered_at, delivered_sent_at; /* Of the last frame acknowledged */
+    uint64_t limited_until_bytes;              /* The window counts as full until so much is delivered */
+    double rates[2];                           /* Bytes a second: the best of this period, and of the last */
     instant_t period_began;
+    instant_t idle_at;   /* When a frame last left with nothing waiting behind it */
     duration_t shortest; /* 0 until measured */
     duration_t latest;
     instant_t shortest_at;
@@ -40,7 +44,7 @@ void pacer_connect(struct pacer *pacer);
 bool pacer_has_room(const struct pacer *pacer, bool live);
 /* There was more to send than the window let through. */
 void pacer_blocked(struct pacer *pacer);
-struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, instant_t now);
+struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, bool busy, instant_t now);
 void pacer_acked(struct pacer *pacer, const struct pacer_stamp *stamp, instant_t now);
 
 double pacer_rate_bytes_per_s(const struct pacer *pacer);

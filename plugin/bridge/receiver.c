@@ -9,6 +9,7 @@
 #define VERDICT_MAX_BYTES 12
 
 static const char out_of_memory[] = "out of memory";
+static const char failed[] = "a message could not be published just now";
 
 static void clear_assembly(struct receiver *receiver, enum wire_lane lane)
 {
@@ -118,6 +119,8 @@ static const char *deliver(struct receiver *receiver, const struct wire_message 
         verdict = receiver->hooks->check(receiver->context, message);
     } else {
         verdict = receiver->hooks->publish(receiver->context, message);
+        if (verdict == RECEIVER_FAILED)
+            return failed;
         receiver->marks[message->flow] = message->id;
         *marked |= message->qos > 0;
         if (verdict) {
@@ -127,7 +130,7 @@ static const char *deliver(struct receiver *receiver, const struct wire_message 
             receiver->counters->received_bytes += wire_message_bytes(message);
         }
     }
-    return verdict ? add_verdict(receiver, message->id, verdict) : NULL;
+    return verdict && verdict != RECEIVER_FAILED ? add_verdict(receiver, message->id, verdict) : NULL;
 }
 
 static void store_mark(struct receiver *receiver, uint32_t flow, bool *marked)
@@ -186,6 +189,8 @@ static const char *take_open(struct receiver *receiver, const struct wire_frame 
         return out_of_memory;
 
     uint8_t verdict = receiver->hooks->check(receiver->context, message);
+    if (verdict == RECEIVER_FAILED)
+        return failed;
     if (!verdict && is_duplicate(receiver, message))
         verdict = VERDICT_DUPLICATE;
     if (verdict || frame->position.offset == 0)

@@ -9,7 +9,10 @@
 #include "bridge/wire.h"
 #include "link/time.h"
 
-/* `check` and `publish` return 0, or a verdict. */
+/* This end has failed, which says nothing about the message. The connection ends, so that it comes again. */
+#define RECEIVER_FAILED 0x03
+
+/* `check` and `publish` return 0, a verdict, or RECEIVER_FAILED. */
 struct receiver_hooks {
     /* Would the message be accepted? Its payload may be yet to come. */
     uint8_t (*check)(void *context, const struct wire_message *message);

@@ -275,7 +275,8 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
         free(flight);
         return false;
     }
-    flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, now);
+    bool busy = has_work(sender, WIRE_BULK) || has_work(sender, WIRE_LIVE);
+    flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, busy, now);
     DL_APPEND(sender->flights, flight);
     sender->bulk_in_flight += flight->bulk_messages;
     sender->sent++;

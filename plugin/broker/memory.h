@@ -36,6 +36,8 @@ void memory_set_journal_bytes(struct lanes *lanes, uint64_t bytes);
 bool memory_spool_has_room(const struct lanes *lanes, uint64_t bytes);
 /* Pauses the publisher until the spool has room again. */
 void memory_pause_for_spool(struct subscriber *publisher);
+/* Lets all who were paused so go on, room or not. */
+void memory_resume_for_spool(struct lanes *lanes);
 /* Stops reading from the connected publisher until acks_committed() reaches `commit`. */
 void memory_pause_for_commit(struct subscriber *publisher, uint64_t commit);
 

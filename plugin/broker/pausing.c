@@ -130,6 +130,13 @@ void memory_pause_for_spool(struct subscriber *publisher)
     pausing_update(publisher);
 }
 
+void memory_resume_for_spool(struct lanes *lanes)
+{
+    for (struct subscriber *publisher = lanes->memory->held; publisher; publisher = publisher->memory.held_next)
+        publisher->memory.paused_for_spool = false;
+    pausing_review_soon(lanes->memory);
+}
+
 void memory_pause_for_commit(struct subscriber *publisher, uint64_t commit)
 {
     publisher->memory.read_after_commit = commit;
@@ -233,6 +240,7 @@ static void review(struct subscriber *publisher)
         own->blocker = NULL;
     own->paused_for_retained &= retained_must_wait(memory);
     own->paused_for_spool &= spool_room_bytes(memory->spool) <= memory->spool->limit_bytes / RESUME_PART;
+    own->paused_for_spool &= memory->spool->limit_bytes > 0 || memory_used(memory) >= memory->budget.spill_bytes;
     own->overrunning &= pausing_withholds_acks(publisher);
     own->unblocked &= memory_used(memory) >= memory->budget.full_bytes || own->upload;
     keep_moving(publisher);

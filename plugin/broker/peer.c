@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "broker/discards.h"
+#include "broker/memory.h"
 
 /* About 4 KB each. Further clients are answered as ordinary ones. */
 #define MAX_PEERS 20000
@@ -15,6 +16,8 @@
 /* After a cut, what was about to be sent stays in memory for this long, and half a message for that long. */
 #define KEEP_IN_MEMORY (60 * SECOND)
 #define KEEP_PARTIAL (3600 * SECOND)
+/* A bridge that is away pauses nobody, but one that was just cut is given time to come back. */
+#define KEEP_PAUSING (5 * SECOND)
 
 static void review(struct timer *timer);
 
@@ -201,9 +204,15 @@ void peer_review_soon(struct peer *peer)
     timer_set(&lanes->timers, &peer->timer, lanes->now);
 }
 
-static instant_t release_memory(struct peer *peer)
+static instant_t let_go(struct peer *peer)
 {
     instant_t now = peer->bridges->lanes->now;
+    if (peer->has_paused_publishers) {
+        if (now < peer->offline_at + KEEP_PAUSING)
+            return peer->offline_at + KEEP_PAUSING;
+        peer->has_paused_publishers = false;
+        memory_resume_for_spool(peer->bridges->lanes);
+    }
     if (now < peer->offline_at + KEEP_IN_MEMORY)
         return peer->offline_at + KEEP_IN_MEMORY;
     sender_recall(&peer->sender);
@@ -255,7 +264,7 @@ static void review(struct timer *timer)
     if (peer->online) {
         due = earlier(due, peer_link_review(peer));
     } else {
-        due = earlier(due, release_memory(peer));
+        due = earlier(due, let_go(peer));
     }
     bool in_use = peer->online || peer_bridge_name(peer);
     if (in_use != (peer->seen_at_s == 0)) {

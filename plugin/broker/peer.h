@@ -62,7 +62,7 @@ struct peer {
     struct peer_connection connection;
     const struct mosquitto *accepted; /* The client whose CONNACK has agreed to the protocol */
     bool online;
-    bool wants_own_retained;
+    bool wants_own_retained, has_paused_publishers;
     unsigned timeouts_in_a_row;
     instant_t offline_at;
     struct timer timer;
@@ -154,8 +154,8 @@ bool peer_retained_note(struct peer *peer, const struct mosquitto_base_msg *msg,
 /* Whether the far end has this one or a newer, or is going to. */
 bool peer_retained_has(const struct peer *peer, const struct mosquitto_base_msg *msg);
 void peer_retained_forget(struct peer *peer, struct retained *entry);
-/* A broker that has restarted may have lost its retained messages, its own among them. */
-void peer_retained_resend(struct peer *peer);
+/* A broker that has restarted may have lost its retained messages. If it has lost all its state, then its own too. */
+void peer_retained_resend(struct peer *peer, bool its_own_too);
 
 /* peer_out.c */
 extern const struct sender_hooks peer_sender_hooks;

@@ -48,6 +48,8 @@ static uint8_t publish(struct peer *peer, const struct wire_message *message, un
         peer->bridges->publishing = NULL;
     }
     mosquitto_property_free_all(&msg.properties);
+    if (reason == MQTT_RC_UNSPECIFIED)
+        return RECEIVER_FAILED;
     if (reason) {
         peer->rejected_reason = reason;
         peer_note_topic(peer->rejected_topic, message->topic);
@@ -132,7 +134,9 @@ void peer_in_settle(struct peer *peer)
         DL_DELETE2(bridges->settling, peer, settling_prev, settling_next);
         peer->settling_prev = NULL;
     }
-    if (peer->settling_prev || receiver->settled == receiver->received)
+    /* Live messages pay no heed to `room`, so withholding this is what pauses them in the end. */
+    bool paused = peer->online && peer->connection.hello_sent && memory_is_paused(peer->subscriber);
+    if (paused || peer->settling_prev || receiver->settled == receiver->received)
         return;
     if (committed >= peer->needed_commit) {
         receiver_settle(receiver, receiver->received, bridges->lanes->now);

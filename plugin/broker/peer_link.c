@@ -136,7 +136,7 @@ static const char *take_hello(struct peer *peer, struct wire_hello hello)
         peer_journal_clear(peer, JOURNAL_CLEAR_MARKS);
     sender_greeted(&peer->sender, &hello, peer->stream, peer->connection.number);
     if (hello.run != peer->far_run)
-        peer_retained_resend(peer);
+        peer_retained_resend(peer, lost_state);
     peer->far_run = hello.run;
     peer_journal_save(peer);
     if (lost_state) {

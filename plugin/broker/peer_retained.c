@@ -30,7 +30,7 @@ bool peer_retained_has(const struct peer *peer, const struct mosquitto_base_msg 
     return !peer->wants_own_retained && msg->source_id && strcmp(msg->source_id, peer->client_id) == 0;
 }
 
-void peer_retained_resend(struct peer *peer)
+void peer_retained_resend(struct peer *peer, bool its_own_too)
 {
     struct retained *entry, *next;
     HASH_ITER(hh, peer->retained, entry, next)
@@ -38,7 +38,7 @@ void peer_retained_resend(struct peer *peer)
         if (peer->far_run && !outbox_may_hold(&peer->outbox, entry->key, entry->id))
             peer_retained_forget(peer, entry);
     }
-    peer->wants_own_retained = true;
+    peer->wants_own_retained = its_own_too;
     mosquitto_client_queue_retained(peer->subscriber->client);
     peer->wants_own_retained = false;
 }

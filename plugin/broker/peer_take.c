@@ -64,6 +64,7 @@ static bool make_room(struct peer *peer, const struct mosquitto_entry_info *info
     struct subscriber *publisher = acks_publisher_of(info->msg);
     if (publisher)
         memory_pause_for_spool(publisher);
+    peer->has_paused_publishers = true;
     return true;
 }
 
@@ -85,6 +86,10 @@ static void add(struct peer *peer, const struct mosquitto_entry_info *info)
 {
     struct bridges *bridges = peer->bridges;
     const struct mosquitto_base_msg *msg = info->msg;
+    if (msg->paged && !cache_check_now(&bridges->lanes->memory->spool->cache, msg->payload, msg->payloadlen)) {
+        peer_count_discards(peer, DISCARD_DAMAGED, 1);
+        return;
+    }
     struct parcel *parcel = calloc(1, sizeof(*parcel));
     if (!parcel || !(parcel->body = body_for(bridges, msg))) {
         free(parcel);

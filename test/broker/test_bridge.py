@@ -227,6 +227,7 @@ def test_a_backlog_is_whole_and_live_messages_go_first(start_broker, make_broker
         publisher.send_publish("m/level" if number % 2 else "m/record", f"{number:1000}", retain=True)
         if number % 20 == 0:
             publisher.ping()
+            publisher.controls.clear()
     publisher.publish("m/will-do", "")
     assert (figure(edge, "backlog_messages"), figure(edge, "up")) == (3001, 0)
 

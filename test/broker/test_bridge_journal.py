@@ -1,6 +1,7 @@
 """What survives when a broker is killed, and when its disk fails it."""
 
 import contextlib
+import math
 import random
 import resource
 import shutil
@@ -8,7 +9,7 @@ import sqlite3
 
 import pytest
 
-from broker.bridging import AGREED, FarEnd, connection, figure, wait_settled
+from broker.bridging import AGREED, FarEnd, Link, connection, figure, wait_settled
 from broker.harness import Packet, PacketType, StartFailed, wait_until
 from broker.watching import Watched
 
@@ -248,3 +249,27 @@ def test_an_edge_that_is_killed_again_and_again_delivers_exactly_once(start_brok
     wait_settled(edge)
     cloud.connect().publish("m/end", bytes(30_000))
     ledger.check([(message.topic, message.payload) for message in subscriber.receive_through("m/end")[:-1]])
+
+
+@pytest.mark.parametrize("limits", [{"spool_limit": "2MB"}, {"spool_limit": "0", "memory_budget": "4MB"}], ids=str)
+def test_a_connected_bridge_with_no_room_pauses_its_publisher(start_broker, make_broker, limits):
+    cloud = start_broker()
+    subscriber = lasting_subscriber(cloud)
+    with contextlib.closing(Link(cloud.port)) as link:
+        edge = Watched(make_broker(connection(link.port, "topic m/# out 1"), persistence="builtin", **limits))
+        publisher = edge.broker.connect()
+        assert through_the_end(subscriber, publisher) == []
+        link.allow(0)
+        sent = []
+
+        def publish_until_paused():
+            if len(publisher.controls) == len(sent):
+                sent.append(bytes([len(sent)]) * 400_000)
+                publisher.send_publish("m/a", sent[-1])
+            publisher.receive_for(0.01)
+            return len(sent) > 4 and edge.metrics()["lanes_paused_publishers"] and len(publisher.controls) < len(sent)
+
+        wait_until(publish_until_paused, "the publisher to be paused")
+        assert len(sent) < 15
+        link.allow(math.inf)
+        assert through_the_end(subscriber, publisher) == sent

@@ -58,6 +58,7 @@ struct rig {
     uint64_t seed, next_id, connection;
     instant_t now;
     double rate_bytes_per_s;
+    double socket_bytes; /* 0 for no limit */
     duration_t delay;
     uint64_t room, crossed_bytes, replaced;
     size_t body_bytes, packet_max_bytes;
@@ -348,6 +349,11 @@ static inline void rig_kill(struct rig *rig)
         assert_true(!tallies[flow].messages || outbox_restore(&rig->outbox, flow, keys[flow], tallies[flow]));
 }
 
+static inline bool rig_socket_is_full(const struct rig *rig)
+{
+    return rig->socket_bytes && to_seconds(rig->forth.free_at - rig->now) * rig->rate_bytes_per_s > rig->socket_bytes;
+}
+
 static inline void rig_run(struct rig *rig, duration_t duration)
 {
     for (instant_t end = rig->now + duration; rig->now < end; rig->now += MILLISECOND) {
@@ -364,7 +370,8 @@ static inline void rig_run(struct rig *rig, duration_t duration)
             receiver_put_ack(&rig->receiver, &writer, rig->sender.frame_max_bytes, rig->room);
             rig_send(rig, &rig->back, &writer);
         }
-        for (; sender_next(&rig->sender, &writer, rig->now); writer = (struct wire_writer){.start = rig->frame})
+        for (; !rig_socket_is_full(rig) && sender_next(&rig->sender, &writer, rig->now);
+             writer = (struct wire_writer){.start = rig->frame})
             rig_send(rig, &rig->forth, &writer);
         outbox_prefetch(&rig->outbox);
     }

@@ -71,6 +71,24 @@ static void test_the_window_follows_a_link_that_changes(void **state)
     rig_free(rig);
 }
 
+static void test_a_slow_link_is_noticed_though_the_socket_fills_before_the_window(void **state)
+{
+    (void)state;
+    struct rig *rig = rig_new(1, 400 * MBIT, 5 * MILLISECOND);
+    rig->socket_bytes = 100 * KB;
+    rig_connect(rig);
+    rig_add(rig, 1, 20 * MB);
+    rig_run(rig, 250 * MILLISECOND);
+    rig->rate_bytes_per_s = 4 * MBIT;
+    rig_run(rig, 10 * SECOND);
+    assert_in_range(pacer_rate_bytes_per_s(&rig->sender.pacer), 3.8 * MBIT, 4.2 * MBIT);
+    uint64_t alarm = rig_add(rig, 0, 100);
+    rig_run(rig, SECOND);
+    assert_in_range(latency(rig, alarm), 0, 100 * MILLISECOND);
+    rig->rate_bytes_per_s = 400 * MBIT;
+    rig_free(rig);
+}
+
 static void test_cuts_and_kills_do_not_restart_a_large_message(void **state)
 {
     (void)state;
@@ -264,6 +282,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_large_message_fills_any_link_and_alarms_pass_it),
         cmocka_unit_test(test_the_window_follows_a_link_that_changes),
+        cmocka_unit_test(test_a_slow_link_is_noticed_though_the_socket_fills_before_the_window),
         cmocka_unit_test(test_cuts_and_kills_do_not_restart_a_large_message),
         cmocka_unit_test(test_a_quiet_topic_is_soon_live_after_an_outage),
         cmocka_unit_test(test_a_backlog_keeps_its_share_under_a_flood_of_live_messages),
