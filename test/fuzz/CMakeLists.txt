@@ -1,0 +1,21 @@
+# Each fuzz_NAME.c is one libFuzzer program, and a test that runs it briefly.
+if(NOT LANES_FUZZ)
+    return()
+endif()
+set(LANES_FUZZ_SECONDS 8 CACHE STRING "How long each fuzzer runs as a test")
+
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE lanes_core lanes_sim)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${name})
+    add_test(NAME ${name} COMMAND ${name} -max_total_time=${LANES_FUZZ_SECONDS} -seed=1 -use_value_profile=1)
+endforeach()
+
+# The options use Mosquitto's topic checks, but nothing of the broker.
+file(GLOB option_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/plugin/broker/*option*.c")
+target_sources(fuzz_options PRIVATE ${option_sources})
+target_link_libraries(fuzz_options PRIVATE mosquitto_headers libmosquitto_common)
