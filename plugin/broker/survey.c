@@ -114,6 +114,7 @@ static void visit(struct snapshot *snapshot, const struct subscriber *subscriber
 {
     struct subscriber_figures figures = {.online = subscriber->online, .congested = subscriber->congested};
 
+    figures.stalled = memory_is_stalled(subscriber);
     describe_queue(subscriber, &figures);
     snapshot_count_subscriber(snapshot, &figures);
     if (depth != SURVEY_LISTS)
@@ -145,6 +146,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     broker->subscribers = lanes->subscriber_count;
     broker->online = lanes->online_count;
     broker->congested = lanes->congested_count;
+    broker->memory = memory_figures(lanes);
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         broker->waiting_messages += broker->lanes[lane].waiting_messages = lanes->waiting[lane].messages;
         broker->waiting_bytes += broker->lanes[lane].waiting_bytes = lanes->waiting[lane].bytes;
