@@ -19,11 +19,16 @@ int acks_due(struct subscriber *publisher, uint8_t command, uint16_t packet_id, 
     if (own->owes_resend && reason_code == MQTT_RC_QUOTA_EXCEEDED)
         return MOSQ_ERR_SUCCESS;
     pausing_settle_retained(memory);
-    if (own->gate.count == 0 && own->awaited_commit <= memory->committed && !pausing_withholds_acks(publisher))
+    /* A pause holds QoS 2 at its PUBCOMP. Messages left waiting for a PUBREL would use up Mosquitto's receive quota,
+     * past which it loses those of an MQTT 3 client. */
+    bool held =
+        command == CMD_PUBREC ? own->gated_pubrecs > 0 : own->gate.count > 0 || pausing_withholds_acks(publisher);
+    if (!held && own->awaited_commit <= memory->committed)
         return MOSQ_ERR_PLUGIN_DEFER;
 
     if (!ack_gate_push(&own->gate, (struct ack){own->awaited_commit, packet_id, command, reason_code}))
         return MOSQ_ERR_NOMEM;
+    own->gated_pubrecs += command == CMD_PUBREC;
     if (!own->gate_prev)
         DL_APPEND2(memory->gates, publisher, memory.gate_prev, memory.gate_next);
     pausing_update(publisher);
@@ -35,6 +40,7 @@ void acks_forget(struct subscriber *publisher)
     if (publisher->memory.gate_prev) {
         DL_DELETE2(publisher->lanes->memory->gates, publisher, memory.gate_prev, memory.gate_next);
         publisher->memory.gate_prev = NULL;
+        publisher->memory.gated_pubrecs = 0;
         ack_gate_clear(&publisher->memory.gate);
     }
 }
@@ -47,6 +53,7 @@ void acks_send(struct subscriber *publisher, uint32_t most)
         if (mosquitto_client_send_ack(publisher->client, ack->command, ack->packet_id, ack->reason_code) ==
             MOSQ_ERR_NOMEM)
             break;
+        publisher->memory.gated_pubrecs -= ack->command == CMD_PUBREC;
         ack_gate_pop(gate);
     }
     if (gate->count == 0)

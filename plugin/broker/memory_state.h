@@ -37,6 +37,7 @@ struct session_memory {
     struct ack_gate gate;
     uint64_t awaited_commit;
     uint64_t read_after_commit; /* It publishes faster than the journal writes */
+    uint32_t gated_pubrecs;
 
     /* Signs of life */
     struct timer progress_timer;

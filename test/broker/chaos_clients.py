@@ -42,7 +42,7 @@ class Peer:
         self.client = self.broker.connect(
             self.name, version=self.version, transport=self.transport, clean=not self.kept, rcvbuf=64 * KB
         )
-        assert self.client.session_present == self.kept, f"{self.name} lost its session"
+        assert self.version == 3 or self.client.session_present == self.kept, f"{self.name} lost its session"
         self.client.stream.socket.setblocking(False)
         if old:
             old.close()

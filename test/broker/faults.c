@@ -10,15 +10,25 @@
 #include <unistd.h>
 
 /* In the order of faults.py. */
-enum setting { SEED, FAIL_ALLOCATION_ONE_IN, SHORT_WRITE_ONE_IN, WRITE_ERRNO, READ_ERRNO, DISK_HANGS, FAILED_ALLOCATIONS, SHORT_WRITES, HUNG_CALLS };
+enum setting {
+    SEED,
+    FAIL_ALLOCATION_ONE_IN,
+    SHORT_WRITE_ONE_IN,
+    WRITE_ERRNO,
+    READ_ERRNO,
+    DISK_HANGS,
+    FAILED_ALLOCATIONS,
+    SHORT_WRITES,
+    HUNG_CALLS
+};
 
 static atomic_int *settings;
 static _Thread_local bool on_main_thread __attribute__((tls_model("initial-exec")));
 static unsigned short seed[3];
 
-#define REAL(name)                        \
-    static __typeof__(name) *real;        \
-    if (!real)                            \
+#define REAL(name)                 \
+    static __typeof__(name) *real; \
+    if (!real)                     \
     real = dlsym(RTLD_NEXT, #name)
 
 __attribute__((constructor)) static void attach(void)

@@ -57,15 +57,20 @@ def test_a_qos_2_publisher_is_paused_at_its_pubcomp(start_broker):
     broker = start_broker(UNLIMITED, **TIGHT)
     slow = subscriber(broker, "slow")
     count = publish_until_paused(broker, broker.connect(), SIZE)
-    exact = broker.connect()
-    packet_id = exact.send_publish("m/a", payload(count, SIZE), qos=2)
-    exact.expect(PacketType.PUBREC, packet_id)
-    exact.send(Packet(PacketType.PUBREL, packet_id.to_bytes(2), flags=2))
+    exact = broker.connect(version=4)
+    # More than Mosquitto lets wait for a PUBREL.
+    sizes = [SIZE] + [100] * 30
+    for number, size in enumerate(sizes):
+        packet_id = exact.send_publish("m/a", payload(number, size), qos=2)
+        exact.expect(PacketType.PUBREC, packet_id)
+        exact.send(Packet(PacketType.PUBREL, packet_id.to_bytes(2), flags=2))
     exact.ping()
     assert not exact.controls
 
-    expect_all(slow, range(count + 1), SIZE)
-    exact.expect(PacketType.PUBCOMP, packet_id)
+    expect_all(slow, range(count), SIZE)
+    for number, size in enumerate(sizes):
+        expect_all(slow, [number], size)
+    assert acks_of(exact, len(sizes), PacketType.PUBCOMP) == list(range(1, len(sizes) + 1))
 
 
 def test_the_pause_ends_with_the_subscribers_connection(start_broker):

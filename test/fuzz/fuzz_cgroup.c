@@ -1,4 +1,5 @@
-/* Whatever /proc/self/cgroup, mountinfo and the limit files say, there is some memory and no more than the machine's. */
+/* Whatever /proc/self/cgroup, mountinfo and the limit files say, there is some memory and no more than the machine's.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* The first byte picks an option. The rest is a value that it takes, and gives back if it is live, or refuses by name. */
+/* The first byte picks an option. The rest is a value that it takes, and gives back if it is live, or refuses by name.
+ */
 #include <stdlib.h>
 #include <string.h>
 

@@ -125,7 +125,8 @@ static void act_on(struct item *item)
 {
     if (!item->expected) {
         size_t pages = below(5);
-        invent(item, below(2) || pages == 0 ? 1 + below(pages ? page_bytes(pages) : 500) : page_bytes(pages) - 1 + below(3));
+        invent(item,
+               below(2) || pages == 0 ? 1 + below(pages ? page_bytes(pages) : 500) : page_bytes(pages) - 1 + below(3));
         if (below(3) == 0) {
             item->buffer = buffer_open(spool, item->length);
             assert_non_null(item->buffer);
