@@ -168,8 +168,12 @@ static bool on_release(void *lanes, void *payload)
     return payloads_release(((struct lanes *)lanes)->memory, payload);
 }
 
-static int64_t on_read(void *session, const struct mosquitto_base_msg *message, uint32_t offset, const void **bytes)
+static int64_t on_read(void *lanes, void *session, const struct mosquitto_base_msg *message, uint32_t offset,
+                       const void **bytes)
 {
+    if (!session)
+        return cache_read(&((struct lanes *)lanes)->memory->spool->cache, (const uint8_t *)message->payload + offset,
+                          message->payloadlen - offset, bytes);
     return bytes ? memory_read(session, message, offset, bytes) : payloads_prepare(session, message);
 }
 

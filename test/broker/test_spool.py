@@ -21,7 +21,7 @@ from broker.backlogs import (
     subscriber,
     uses_at_most,
 )
-from broker.harness import Message, PacketType, StartFailed, wait_until
+from broker.harness import PATIENCE_S, Message, PacketType, StartFailed, wait_until
 from broker.harness.packets import encode_publish
 
 # The broker itself, with OpenSSL and SQLite.
@@ -249,3 +249,12 @@ def test_a_damaged_payload_is_not_saved(start_broker, how):
 
     _, numbers = receive_what_is_left(broker, 100 * KB)
     assert 10 < len(numbers) < 50
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_a_takeover_in_the_middle_of_a_spooled_payload_resends_it(start_broker, version):
+    broker = start_broker(UNLIMITED, memory_budget="2MB")
+    old = subscriber(broker, "twice", clean=False, version=version)
+    publish_all(broker.connect(), range(3), 6 * MB)
+    old.stream.fill(MB, PATIENCE_S)
+    expect_all(broker.connect("twice", clean=False, version=version), range(3), 6 * MB)
