@@ -1,11 +1,14 @@
 # Each fuzz_NAME.c is one libFuzzer program, and a test that runs it briefly.
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
 if(NOT LANES_FUZZ)
+    # Never built: it tells clang-tidy how they are compiled.
+    add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+    target_link_libraries(fuzz_sources PRIVATE lanes_core lanes_sim mosquitto_headers)
     return()
 endif()
 set(LANES_FUZZ_SECONDS 8 CACHE STRING "How long each fuzzer runs as a test")
 
 add_custom_target(fuzzers)
-file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source IN LISTS sources)
     cmake_path(GET source STEM name)
     add_executable(${name} ${source})
