@@ -12,7 +12,7 @@ groups:
 
       - alert: LanesMessagesLost
         # The other reasons are what a publisher, a subscriber or the configuration asked for.
-        expr: increase(lanes_discarded_messages_total{reason=~"queue_full|no_memory|overflow|damaged|refused"}[5m]) > 0
+        expr: increase(lanes_discarded_messages_total{reason=~"queue_full|no_memory|overflow|damaged|refused|refused"}[5m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is discarding messages: {{ $labels.reason }}."

@@ -153,6 +153,8 @@ void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures 
     copy->figures = *bridge;
     copy->figures.client_id = copy_name(snapshot, bridge->client_id, broker->bridges);
     copy->figures.name = copy_name(snapshot, bridge->name, broker->bridges);
+    if (bridge->round_trip == 0 || bridge->round_trip == NEVER)
+        copy->figures.round_trip = -1;
     LL_PREPEND(snapshot->bridges, copy);
     broker->bridges++;
     broker->bridges_down += bridge->state == BRIDGE_DOWN;

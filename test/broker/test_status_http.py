@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from broker.backlogs import KB, MB, UNLIMITED, publish_until_paused, subscriber
+from broker.bridging import connection
 from broker.harness import HOLDING, PATIENCE_S, ROOT, StartFailed, relieve, wait_until
 from broker.watching import AWKWARD_ID, LARGE_BYTES, Watched
 
@@ -114,8 +115,8 @@ def test_small_messages_wait_for_the_window(make_broker):
 
 
 @needs_promtool
-def test_metrics_are_valid_and_bounded_whatever_the_clients(make_broker):
-    watched = Watched(make_broker(**HOLDING))
+def test_metrics_are_valid_and_bounded_whatever_the_clients(make_broker, start_broker):
+    watched = Watched(make_broker(connection(start_broker().port, "topic m/# out 1"), **HOLDING))
     promtool("check", "metrics", text=watched.get("/metrics"))
 
     # The long ids differ only after the place where they are cut, which is inside a character.
@@ -128,6 +129,7 @@ def test_metrics_are_valid_and_bounded_whatever_the_clients(make_broker):
     promtool("check", "metrics", text=text)
     assert len([series for series in watched.metrics() if series.startswith("lanes_client_online{")]) == 50
     assert text.count('lanes_client_online{client="xé') == 2
+    assert "lanes_bridge_up{" in text
     assert len(text) < 100_000
 
 
@@ -153,6 +155,14 @@ def test_metrics_that_files_name_exist(file):
     named = set(re.findall(r"\blanes_\w+[a-z]\b", (ROOT / file).read_text()))
     assert named
     assert named - set(re.findall(r"\blanes_\w+", source)) == set()
+
+
+def test_every_metric_and_discard_reason_is_documented(make_broker, start_broker):
+    text = Watched(make_broker(connection(start_broker().port, "topic m/# out 1"))).get("/metrics")
+    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    assert set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE)) - documented == set()
+    explained = set(re.findall(r"`(\w+)`", (ROOT / "docs/troubleshooting.md").read_text()))
+    assert set(re.findall(r'reason="(\w+)"', text)) - explained == set()
 
 
 def test_credential_guards_every_path(make_broker):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from broker.bridging import connection
 from broker.browser import CHROMIUM, Browser
 from broker.harness import HOLDING, relieve, wait_until
 from broker.watching import AWKWARD_ID, Watched
@@ -48,6 +49,20 @@ def test_page_names_the_slow_subscriber_as_text_and_follows_it_live(make_broker,
     wait_text(browser, "#connection", "not live")
     watched.broker.start()
     wait_text(browser, "#range", "None")
+
+
+def test_page_shows_a_bridge_and_its_backlog(make_broker, start_broker, browser):
+    cloud = start_broker()
+    cloud.stop()
+    watched = Watched(make_broker(connection(cloud.port, "topic m/# out 1", "cleansession false")))
+    watched.broker.connect().publish("m/a")
+
+    browser.open(watched.url)
+    wait_text(browser, "#verdict", "1 bridge down.")
+    wait_text(browser, "#bridges", "1 message")
+    cloud.start()
+    wait_until(lambda: browser.texts("#bridges .tag") == ["up"], "the bridge to connect")
+    assert browser.errors() == []
 
 
 def test_page_sorts_pages_and_searches_10000_sessions_behind_a_credential(make_broker, browser):

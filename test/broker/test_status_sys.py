@@ -1,5 +1,6 @@
 """The topics under $SYS/broker/lanes/."""
 
+from broker.bridging import connection
 from broker.harness import HOLDING, relieve
 from broker.watching import LARGE_BYTES, Watched
 
@@ -55,3 +56,17 @@ def test_sys_interval_0_means_no_topics_until_a_reload_changes_it(make_broker):
     watched.broker.config = "sys_interval 1"
     watched.broker.reload()
     receive_until(reader, {"subscribers/online": "1"})
+
+
+def test_an_outgoing_bridge_has_topics_from_backlog_to_done(start_broker):
+    cloud = start_broker()
+    cloud.stop()
+    edge = start_broker("sys_interval 1\n" + connection(cloud.port, "topic m/# out 1", "cleansession false", name="up"))
+    reader = edge.connect()
+    reader.subscribe(PREFIX + "#", qos=0)
+    for _ in range(3):
+        reader.publish("m/a")
+    receive_until(reader, {"bridges/down": "1", "bridge/up/state": "down", "bridge/up/backlog/messages": "3"})
+
+    cloud.start()
+    receive_until(reader, {"bridges/down": "0", "bridge/up/sent/messages": "3", "bridges/backlog/messages": "0"})

@@ -36,8 +36,9 @@ function button(text, change) {
 const tag = (tone, text) => element("span", `tag ${tone}`, text);
 const waitCell = (wait, note) => cell(wait >= LATE_SECONDS ? "number warn" : "number", wait ? seconds(wait) : "–", note);
 
-function showVerdict({ broker, history, slowest: worst }) {
-  const problems = alarms(broker, history);
+function showVerdict(status) {
+  const { broker, slowest: worst } = status;
+  const problems = alarms(status);
   const late = worst?.online && longestWait(worst) >= LATE_SECONDS;
   const slowest =
     late &&
@@ -187,7 +188,7 @@ function bridgeRow(bridge) {
     ),
     cell("number", seconds(bridge.remainingSeconds || null)),
     cell("number", bytes(bridge.backlogBytes), plural(bridge.backlogMessages, "message")),
-    cell("number", seconds(bridge.roundTripSeconds || null)),
+    cell("number", seconds(bridge.roundTripSeconds)),
     cell("number", rate(bridge.rateBytesPerSecond || null)),
     cell("number", count(bridge.sentMessages), lost && `${count(lost)} not delivered`),
   ];

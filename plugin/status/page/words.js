@@ -65,10 +65,16 @@ export function headline(broker, late) {
   const online = plural(broker.subscribersOnline, "subscriber");
   const held = broker.heldMessages ? ` Holding ${plural(broker.heldMessages, "large message")} (${bytes(broker.heldBytes)}).` : "";
   if (broker.subscribersCongested) return `${count(broker.subscribersCongested)} of ${online} congested.${held}`;
-  return late || held ? `Messages are waiting.${held}` : `${online} online, and nobody is behind.`;
+  return late || held ? `Messages are waiting.${held}` : `${online} online, none congested.`;
 }
 
-export function alarms(broker, history) {
+function backlog(bridge) {
+  const left = bridge.remainingSeconds ? `, about ${seconds(bridge.remainingSeconds)} to go` : "";
+  return `Bridge ${bridge.name} is ${bytes(bridge.backlogBytes)} behind${left}.`;
+}
+
+export function alarms({ broker, bridges, history }) {
+  const behind = bridges.find(({ state }) => state === "catching_up");
   const lost = discards(Object.fromEntries(Object.entries(broker.discarded).filter(([why]) => LOSSES.includes(why))));
   const discarding = broker.discardedTotal > history.discardedTotal[0];
   return [
@@ -78,6 +84,7 @@ export function alarms(broker, history) {
     [lost && discarding, "bad", `Messages lost since the start: ${lost}.`],
     [broker.subscribersStalled, "warn", `${plural(broker.subscribersStalled, "subscriber")} stalled.`],
     [broker.bridgesDown, "warn", `${plural(broker.bridgesDown, "bridge")} down.`],
+    [behind, "warn", behind && backlog(behind)],
   ].flatMap(([applies, tone, text]) => (applies ? [{ tone, text }] : []));
 }
 
