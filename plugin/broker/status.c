@@ -85,6 +85,7 @@ static void add_sample(struct history *history, const struct snapshot *snapshot)
         .large_wait_seconds = broker->lanes[LANE_LARGE].oldest_wait_seconds,
         .waiting_bytes = broker->waiting_bytes,
         .held_bytes = broker->held_bytes,
+        .bridge_backlog_bytes = broker->bridge_backlog_bytes,
         .small_sent_bytes = broker->lanes[LANE_SMALL].sent_bytes,
         .large_sent_bytes = broker->lanes[LANE_LARGE].sent_bytes,
         .congested = broker->congested,

@@ -193,6 +193,7 @@ const struct figure history_table[] = {
     {"large/wait/seconds", HISTORY(large_wait_seconds), NO_METRIC},
     {"waiting/bytes", HISTORY(waiting_bytes), NO_METRIC},
     {"held/bytes", HISTORY(held_bytes), NO_METRIC},
+    {"bridges/backlog/bytes", HISTORY(bridge_backlog_bytes), NO_METRIC},
     {"small/sent/bytes", HISTORY(small_sent_bytes), NO_METRIC},
     {"large/sent/bytes", HISTORY(large_sent_bytes), NO_METRIC},
     {"subscribers/congested", HISTORY(congested), NO_METRIC},
@@ -202,10 +203,16 @@ const struct figure history_table[] = {
     {0},
 };
 
+/* From here on a fraction says nothing. */
+#define WHOLE_FROM 1e4
+
 static bool real_text(double value, char text[static FIGURE_TEXT_BYTES])
 {
-    snprintf(text, FIGURE_TEXT_BYTES, "%.12g", round(value * SECOND) / SECOND);
-    return isfinite(value);
+    if (!isfinite(value))
+        return false;
+    /* No exponent, which not every reader of $SYS can parse. */
+    snprintf(text, FIGURE_TEXT_BYTES, value == floor(value) || fabs(value) >= WHOLE_FROM ? "%.0f" : "%.6f", value);
+    return true;
 }
 
 bool figure_text(const struct figure *figure, const void *figures, char text[static FIGURE_TEXT_BYTES])

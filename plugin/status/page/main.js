@@ -67,7 +67,11 @@ function showCharts({ broker, history }) {
       gauge("small", "small", "smallWaitSeconds"),
       gauge("large", "large", "largeWaitSeconds"),
     ]),
-    chart("Backlog", bytes, times, [gauge("waiting", "large", "waitingBytes"), gauge("held", "warn", "heldBytes")]),
+    chart("Backlog", bytes, times, [
+      gauge("waiting", "large", "waitingBytes"),
+      gauge("held", "warn", "heldBytes"),
+      ...(broker.bridgesTotal ? [gauge("bridges", "plain", "bridgesBacklogBytes")] : []),
+    ]),
     chart("Congested subscribers", count, times, [
       gauge(`of ${count(broker.subscribersOnline)} online`, "warn", "subscribersCongested"),
     ]),
