@@ -32,7 +32,10 @@ export function perSecond(times, totals) {
 export function chart(title, format, times, lines) {
   const end = times.at(-1) ?? 0;
   const span = Math.min(WINDOW_SECONDS, Math.max(SHORTEST_WINDOW_SECONDS, end - (times[0] ?? 0)));
-  const first = Math.max(0, times.findIndex((time) => time >= end - span));
+  const first = Math.max(
+    0,
+    times.findIndex((time) => time >= end - span),
+  );
   const peak = Math.max(0, ...lines.flatMap((line) => line.values.slice(first)));
   const xs = times.slice(first).map((time) => WIDTH * (1 - (end - time) / span));
 

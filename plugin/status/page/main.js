@@ -1,7 +1,20 @@
 // Fetches one page of subscribers a second and shows it. The broker sorts and searches, so size does not matter here.
 
 import { chart, element, perSecond, WINDOW_SECONDS } from "./charts.js";
-import { alarms, bytes, catchUp, count, discards, explain, headline, isBehind, longestWait, plural, rate, seconds } from "./words.js";
+import {
+  alarms,
+  bytes,
+  catchUp,
+  count,
+  discards,
+  explain,
+  headline,
+  isBehind,
+  longestWait,
+  plural,
+  rate,
+  seconds,
+} from "./words.js";
 
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 10000;
@@ -34,7 +47,8 @@ function button(text, change) {
 }
 
 const tag = (tone, text) => element("span", `tag ${tone}`, text);
-const waitCell = (wait, note) => cell(wait >= LATE_SECONDS ? "number warn" : "number", wait ? seconds(wait) : "–", note);
+const waitCell = (wait, note) =>
+  cell(wait >= LATE_SECONDS ? "number warn" : "number", wait ? seconds(wait) : "–", note);
 
 function showVerdict(status) {
   const { broker, slowest: worst } = status;
@@ -84,7 +98,11 @@ function showCharts({ broker, history }) {
       gauge(`of ${bytes(broker.spoolLimitBytes)} disk`, "plain", "spoolUsedBytes"),
     ]),
     chart("Discarded", (value) => `${count(value)}/s`, times, [
-      flow(`· ${count(broker.discardedTotal)} since the start`, broker.discardedTotal ? "bad" : "plain", "discardedTotal"),
+      flow(
+        `· ${count(broker.discardedTotal)} since the start`,
+        broker.discardedTotal ? "bad" : "plain",
+        "discardedTotal",
+      ),
     ]),
   );
 }
@@ -95,13 +113,17 @@ function subscriberRow(subscriber) {
   const name = button(clientid, { open: view.open === clientid ? "" : clientid });
   name.setAttribute("aria-expanded", view.open === clientid);
   const behind = isBehind(subscriber);
-  const backlog = behind && [small && `${count(small)} small`, large && `${count(large)} large`].filter(Boolean).join(", ");
+  const backlog =
+    behind && [small && `${count(small)} small`, large && `${count(large)} large`].filter(Boolean).join(", ");
   return element(
     "tr",
     "",
     cell("", name, subscriber.site ?? subscriber.address),
     cell("", element("span", "", tag(tone, label), cause), behind && subscriber.oldestTopic),
-    waitCell(behind && longestWait(subscriber), behind && large && subscriber.smallWaitSeconds ? `small ${seconds(subscriber.smallWaitSeconds)}` : ""),
+    waitCell(
+      behind && longestWait(subscriber),
+      behind && large && subscriber.smallWaitSeconds ? `small ${seconds(subscriber.smallWaitSeconds)}` : "",
+    ),
     cell("number", backlog ? bytes(subscriber.smallWaitingBytes + subscriber.largeWaitingBytes) : "–", backlog),
     cell(
       congested ? "number warn" : "number",
@@ -172,7 +194,9 @@ function siteRow(site) {
     cell("", button(site.name, { site: site.name, offset: 0 })),
     cell("", element("span", "", congested, plural(site.members, "subscriber"))),
     waitCell(site.waitSeconds),
-    site.waitingMessages ? cell("number", bytes(site.waitingBytes), backlog.filter(Boolean).join(", ")) : cell("number", "–"),
+    site.waitingMessages
+      ? cell("number", bytes(site.waitingBytes), backlog.filter(Boolean).join(", "))
+      : cell("number", "–"),
     cell("number", seconds(site.roundTripSeconds)),
     cell("number", rate(site.rateBytesPerSecond)),
     cell("number", site.width === null ? "–" : `${count(site.transfers)} of ${count(site.width)}`),
@@ -201,7 +225,10 @@ function bridgeRow(bridge) {
 function showWorstOf(selector, items, total, toCells) {
   find(selector).hidden = !items.length;
   find(`${selector} .quiet`).textContent = total > items.length ? `the worst ${items.length} of ${count(total)}` : "";
-  replaceRows(selector, items.map((item) => element("tr", "", ...toCells(item))));
+  replaceRows(
+    selector,
+    items.map((item) => element("tr", "", ...toCells(item))),
+  );
 }
 
 function show() {

@@ -18,7 +18,8 @@ function scaled(value, step, units) {
 export const count = (value) => (value === null ? UNKNOWN : rounded(value));
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const bytes = (value) => scaled(value, 1024, ["B", "KB", "MB", "GB", "TB"]);
-export const rate = (bytesPerSecond) => scaled(bytesPerSecond && 8 * bytesPerSecond, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
+export const rate = (bytesPerSecond) =>
+  scaled(bytesPerSecond && 8 * bytesPerSecond, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
 export const longestWait = (figures) => Math.max(figures.smallWaitSeconds, figures.largeWaitSeconds);
 export const isBehind = (subscriber) => subscriber.heldMessages > 0 || longestWait(subscriber) >= MOVING_SECONDS;
 
@@ -37,11 +38,26 @@ export const discards = (byReason) =>
 
 // A tone, a label, a few words and a sentence.
 const REASONS = {
-  congestion: ["warn", "held", "link is congested", "Its link is congested, so large messages are held and small ones pass."],
+  congestion: [
+    "warn",
+    "held",
+    "link is congested",
+    "Its link is congested, so large messages are held and small ones pass.",
+  ],
   probe: ["warn", "held", "testing the link", "A probe is finding out whether its link is calm."],
   site: ["large", "held", "its site's link is in use", "Subscribers at its site take turns at large messages."],
-  window: ["bad", "blocked", "waiting for acks", "It has not acknowledged earlier messages, and no in-flight slot is free."],
-  socket: ["large", "sending", "earlier data is still leaving", "It is behind earlier data: the link is full, or the client is not reading."],
+  window: [
+    "bad",
+    "blocked",
+    "waiting for acks",
+    "It has not acknowledged earlier messages, and no in-flight slot is free.",
+  ],
+  socket: [
+    "large",
+    "sending",
+    "earlier data is still leaving",
+    "It is behind earlier data: the link is full, or the client is not reading.",
+  ],
   order: ["large", "sending", "small messages first", "Small messages are going ahead of this one."],
   spool: ["large", "sending", "reading from disk", "Its payload is being read back from the spool."],
   offline: ["plain", "offline", "", "It is not connected. Its session keeps these messages."],
@@ -63,7 +79,9 @@ export function explain(subscriber) {
 
 export function headline(broker, late) {
   const online = plural(broker.subscribersOnline, "subscriber");
-  const held = broker.heldMessages ? ` Holding ${plural(broker.heldMessages, "large message")} (${bytes(broker.heldBytes)}).` : "";
+  const held = broker.heldMessages
+    ? ` Holding ${plural(broker.heldMessages, "large message")} (${bytes(broker.heldBytes)}).`
+    : "";
   if (broker.subscribersCongested) return `${count(broker.subscribersCongested)} of ${online} congested.${held}`;
   return late || held ? `Messages are waiting.${held}` : `${online} online, none congested.`;
 }
