@@ -162,12 +162,12 @@ void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures 
     broker->bridge_backlog_bytes += bridge->backlog_bytes;
 }
 
-double figures_oldest_wait(const struct lane_figures lanes[LANE_COUNT])
+double figures_oldest_wait(const struct lane_figures *lanes)
 {
     return fmax(lanes[LANE_SMALL].oldest_wait_seconds, lanes[LANE_LARGE].oldest_wait_seconds);
 }
 
-uint64_t figures_waiting_bytes(const struct lane_figures lanes[LANE_COUNT])
+uint64_t figures_waiting_bytes(const struct lane_figures *lanes)
 {
     return lanes[LANE_SMALL].waiting_bytes + lanes[LANE_LARGE].waiting_bytes;
 }

@@ -87,8 +87,9 @@ void snapshot_list_subscriber(struct snapshot *snapshot, const struct subscriber
                               const struct site_figures *site);
 void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures *bridge);
 
-double figures_oldest_wait(const struct lane_figures lanes[LANE_COUNT]);
-uint64_t figures_waiting_bytes(const struct lane_figures lanes[LANE_COUNT]);
+/* Over both lanes, and over all reasons. */
+double figures_oldest_wait(const struct lane_figures *lanes);
+uint64_t figures_waiting_bytes(const struct lane_figures *lanes);
 uint64_t figures_discarded(const uint64_t discarded[DISCARD_REASON_COUNT]);
 
 /* The length of the longest prefix of whole UTF-8 characters that is at most `max_bytes` long. */
