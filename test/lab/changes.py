@@ -55,12 +55,11 @@ def apply(scenario: Scenario, network: Network, now_s: float) -> None:
 
 
 def play(scenario: Scenario, network: Network, zero_s: float, ended: threading.Event) -> float:
-    """Needs a thread of its own, so that nothing makes a change late. Returns how late the latest was."""
+    """Plays all after the start, on a thread of its own so that nothing delays them. Returns the worst lateness."""
     set_niceness(threading.get_native_id(), WIRE_NICENESS)
     worst_lag_s = 0.0
-    for moment_s in moments(scenario):
-        # The first comes early, so that it is in force when the load begins.
-        if moment_s and ended.wait(zero_s + moment_s - time.monotonic()):
+    for moment_s in itertools.islice(moments(scenario), 1, None):
+        if ended.wait(zero_s + moment_s - time.monotonic()):
             break
         apply(scenario, network, moment_s)
         worst_lag_s = max(worst_lag_s, time.monotonic() - zero_s - moment_s)

@@ -45,6 +45,8 @@ class Run:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._brokers: list[Broker] = []
         self._zero_s = 0.0
+        self._carried_before: list[tuple[int, int]] = []
+        self._cpu_before_s: list[float] = []
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -79,7 +81,7 @@ class Run:
 
         records = scratch / "records.csv"
         (scratch / "plan.json").write_text(json.dumps(make_plan(self.result, network, certificate, records)))
-        self._start_load(scratch / "plan.json", stack)
+        self._start_load(scratch / "plan.json", network, stack)
         for traffic, process in others:
             until_s = traffic.until_s or self._scenario.duration_s
             process.tell(f"{self._zero_s + traffic.at_s} {self._zero_s + until_s}")
@@ -114,7 +116,7 @@ class Run:
             if time.monotonic() > deadline_s or self._brokers[1].exit_status is not None:
                 raise LabError(f"the bridge did not connect. {self._brokers[1].log_tail()}")
 
-    def _start_load(self, plan: Path, stack: ExitStack) -> None:
+    def _start_load(self, plan: Path, network: Network, stack: ExitStack) -> None:
         self.status = "connecting"
         load = stack.enter_context(Process(self._trees.tool("lanes-load"), plan, niceness=NICENESS))
 
@@ -127,8 +129,15 @@ class Run:
         reader.start()
         stack.callback(reader.join)
         stack.callback(load.kill)
+
+        def set_links_and_go() -> None:
+            changes.apply(self._scenario, network, 0)
+            self._carried_before = [wire.carried() for wire in network.all_wires]
+            self._cpu_before_s = [broker.cpu_s() for broker in self._brokers]
+            load.tell("")
+
         while not self._zero_s:
-            self._take_line(POLL_S, start=self._note_start)
+            self._take_line(POLL_S, connected=set_links_and_go, start=self._note_start)
 
     def _take_line(self, wait_s: float, **handlers: Callable[..., None]) -> None:
         self._stop_if_cancelled()
@@ -177,8 +186,6 @@ class Run:
 
     def _measure(self, network: Network) -> None:
         result = self.result
-        carried_before = [wire.carried() for wire in network.all_wires]
-        cpu_before_s = [broker.cpu_s() for broker in self._brokers]
         ended = threading.Event()
         with ThreadPoolExecutor() as pool:
             playing = pool.submit(changes.play, self._scenario, network, self._zero_s, ended)
@@ -192,14 +199,14 @@ class Run:
         if (lag_s := playing.result()) > NOTABLE_CHANGE_LAG_S:
             result.notes.append(f"the machine was busy: a link changed {lag_s:.1f} s late")
 
-        for wire, (packets_before, bytes_before) in zip(network.all_wires, carried_before, strict=True):
+        for wire, (packets_before, bytes_before) in zip(network.all_wires, self._carried_before, strict=True):
             packets, carried_bytes = wire.carried()
             result.link_packets += packets - packets_before
             result.link_bytes += carried_bytes - bytes_before
         late = max((wire.delay_line.late_share() for wire in network.all_wires if wire.delay_line), default=0)
         if late > NOTABLE_LATE_SHARE:
             result.notes.append(f"the machine was busy: a link delivered {late:.0%} of its packets over 5 ms late")
-        for broker, before_s in zip(self._brokers, cpu_before_s, strict=True):
+        for broker, before_s in zip(self._brokers, self._cpu_before_s, strict=True):
             result.broker_cpu_s[broker.role] = broker.cpu_s() - before_s
             result.holds += [hold._replace(time_s=hold.time_s - self._zero_s) for hold in broker.holds]
             if (status := broker.exit_status) is not None:

@@ -1,5 +1,6 @@
 /* lanes-load PLAN: connects every client, runs the load, and reports to the lab on standard output.
  *
+ *     connected                     it then waits for a line on standard input
  *     start ZERO_NS                 when, on the monotonic clock, the run will begin
  *     progress DELIVERED EXPECTED   twice a second
  *     publisher ..., subscriber ... the counts of each, in the plan's order
@@ -28,6 +29,15 @@ enum {
 #define SILENCE_NS (40 * NS_PER_S)
 
 static int timer_fd;
+static bool may_start;
+
+static void read_input(void)
+{
+    char byte = 0;
+    if (read(STDIN_FILENO, &byte, 1) <= 0)
+        _exit(0);
+    may_start = true;
+}
 
 static void watch_fd(const struct load *load, int fd, void *tag)
 {
@@ -48,8 +58,8 @@ static void serve_until(struct load *load, int64_t deadline_ns)
     int count = epoll_wait(load->epoll_fd, events, EVENTS_PER_TURN, is_future ? -1 : 0);
     for (int i = 0; i < count; i++) {
         if (!events[i].data.ptr)
-            _exit(0);
-        if (events[i].data.ptr != &timer_fd)
+            read_input();
+        else if (events[i].data.ptr != &timer_fd)
             client_handle(events[i].data.ptr, events[i].events);
     }
     load->now_ns = monotonic_ns() - load->zero_ns;
@@ -153,6 +163,9 @@ int main(int argc, char **argv)
     watch_fd(&load, STDIN_FILENO, NULL);
 
     connect_all(&load);
+    announce("connected");
+    while (!may_start)
+        serve_until(&load, load.now_ns + NS_PER_S);
     load.zero_ns = monotonic_ns() + load.settle_ns;
     load.now_ns = -load.settle_ns;
     load.started = true;
