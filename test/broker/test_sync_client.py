@@ -11,6 +11,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from sync_device import Device, Record
 
+from broker.bridging import connection
 from broker.harness import PATIENCE_S, ROOT
 
 
@@ -108,6 +109,18 @@ def test_a_crash_leaves_no_gap_and_marks_any_double(start_broker, database):
             messages.append(subscriber.receive())
     by_id = {dict(message.properties["UserProperty"])["lanes-record"]: int(message.payload) for message in messages}
     assert sorted(by_id.values()) == list(range(1, 1001))
+
+
+def test_records_cross_a_bridge_with_no_gap_though_its_broker_crashes(start_broker, database):
+    cloud = start_broker("max_queued_messages 0")
+    subscriber = watcher(cloud)
+    edge = start_broker(connection(cloud.port, "topic d/# out 1", "cleansession false"), persistence="builtin")
+    record_offline(database, records(1, 6000, size=1000))
+    with online(edge, database):
+        missing = set(range(1, 6001)) - set(numbers(subscriber, 100))
+        edge.restart(kill=True)
+        while missing:
+            missing.discard(int(subscriber.receive().payload))
 
 
 def test_fifty_devices_do_not_overflow_one_subscriber(start_broker, tmp_path):
