@@ -4,14 +4,16 @@ Each prints "ready", starts on a line of input, and prints its findings as one l
 """
 
 import hashlib
-import itertools
 import json
+import math
 import random
+import select
 import struct
 import sys
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ DIGEST_BYTES = 8
 SMALLEST_PAYLOAD_BYTES = STAMP.size + DIGEST_BYTES
 LIVE_BYTES = 100
 KEEPALIVE_S = 3600  # a ping waits behind the largest batch of a sweep
+POLL_S = 0.1
 QUIET_S = 3  # for doubles to show, and for the last live record to cross a slow link
 
 
@@ -39,6 +42,19 @@ def sealed(body: bytes | bytearray) -> bytes:
 
 def payload(index: int, due_s: float, size_bytes: int) -> bytes:
     return sealed(STAMP.pack(index, due_s) + random.randbytes(size_bytes - SMALLEST_PAYLOAD_BYTES))
+
+
+def serve(clients: list[Client], timeout_s: float) -> None:
+    """One thread serves them all: with a thread each, Python's global lock would be what is measured."""
+    by_socket = {end: client for client in clients if (end := client.socket())}
+    if len(by_socket) < len(clients):
+        sys.exit("a device lost its connection")
+    writing = [end for end, client in by_socket.items() if client.want_write()]
+    readable, writable, _ = select.select(by_socket, writing, [], timeout_s)
+    for end in readable:
+        by_socket[end].loop_read()
+    for end in writable:
+        by_socket[end].loop_write()
 
 
 def fleet(folder: Path, count: int, records: int, record_bytes: int, batch_bytes: int, live_every_s: float) -> None:
@@ -52,35 +68,23 @@ def fleet(folder: Path, count: int, records: int, record_bytes: int, batch_bytes
     sys.stdin.readline()
 
     start_s = time.monotonic()
-    for _, client, _ in members:
-        client.connect_async(CLOUD_ADDRESS, PORTS["tcp"], KEEPALIVE_S)
-        client.loop_start()
-    caught_up, lags_s = threading.Event(), [0.0]
+    clients = [client for _, client, _ in members]
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda client: client.connect(CLOUD_ADDRESS, PORTS["tcp"], KEEPALIVE_S), clients))
+    # A record made earlier would be recovered with the rest, and not be live.
+    while not all(device.wait_online(0) for *_, device in members):
+        serve(clients, POLL_S)
 
-    def record_live(place: int, name: str, device: Device) -> None:
-        # One made earlier would be recovered with the rest, and not be live.
-        device.wait_online()
-        due_s = time.monotonic() + (place + 1) * live_every_s
-        for index in itertools.count():
-            if caught_up.wait(due_s - time.monotonic()):
-                break
-            device.record([Record(f"d/{name}/live", payload(index, due_s, LIVE_BYTES))])
-            lags_s.append(time.monotonic() - due_s)
-            due_s += count * live_every_s
-
-    recorders = [
-        threading.Thread(target=record_live, args=(place, name, device))
-        for place, (name, _, device) in enumerate(members if live_every_s else [])
-    ]
-    for recorder in recorders:
-        recorder.start()
-    for *_, device in members:
-        device.wait_caught_up()
-    caught_up.set()
-    for recorder in recorders:
-        recorder.join()
-    print(json.dumps({"start_s": start_s, "live_count": len(lags_s) - 1, "lag_s": max(lags_s)}), flush=True)
-    sys.stdin.readline()
+    live_count, lag_s, due_s = 0, 0.0, time.monotonic() if live_every_s else math.inf
+    while not all(device.wait_caught_up(0) for *_, device in members):
+        serve(clients, min(POLL_S, max(0, due_s - time.monotonic())))
+        while due_s <= time.monotonic():
+            name, _, device = members[live_count % count]
+            device.record([Record(f"d/{name}/live", payload(live_count, due_s, LIVE_BYTES))])
+            live_count, lag_s, due_s = live_count + 1, max(lag_s, time.monotonic() - due_s), due_s + live_every_s
+    print(json.dumps({"start_s": start_s, "live_count": live_count, "lag_s": lag_s}), flush=True)
+    while True:
+        serve(clients, POLL_S)
 
 
 class Watcher:

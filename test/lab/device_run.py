@@ -5,6 +5,7 @@ import json
 import os
 import pwd
 import select
+import shutil
 import sys
 import tempfile
 import time
@@ -26,6 +27,8 @@ T = TypeVar("T")
 MOST_DEVICES = 150  # Paho waits with select(), and each device takes six of the 1024 descriptors that it can see
 # A run is given up after this many times what the link needs, and a minute.
 PATIENCE_FACTOR = 20
+DATABASE_OVERHEAD = 3  # SQLite's pages, and a second copy in its log
+MOST_RAM_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,12 @@ listener {PORTS["tcp"]} 0.0.0.0
 """
 
 
+def _history_folder(arguments: argparse.Namespace) -> str:
+    """In RAM if it fits: real devices have a disk each, and do not wait for each other's flushes."""
+    needed_bytes = DATABASE_OVERHEAD * arguments.devices * record_count(arguments) * (arguments.record + 50)
+    return "/dev/shm" if needed_bytes < min(shutil.disk_usage("/dev/shm").free, MOST_RAM_BYTES) else "/var/tmp"
+
+
 def run(arguments: argparse.Namespace, batch_bytes: int = 0, live_every_s: float = 0) -> Outcome:
     """With no `batch_bytes` the devices use the size that the broker suggests."""
     trees, scenario, records = Trees.from_environment(), scenario_of(arguments), record_count(arguments)
@@ -114,13 +123,14 @@ def run(arguments: argparse.Namespace, batch_bytes: int = 0, live_every_s: float
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lanes-devices-", dir="/var/tmp")))
+        histories = stack.enter_context(tempfile.TemporaryDirectory(dir=_history_folder(arguments)))
         network = Network(scenario, trees, stack)
         wire = network.wires["wan"][0]
         broker = Broker("cloud", network.cloud.namespace, folder, stack)
         broker.start(trees.prefix("lanes"), _config(trees.prefix("lanes"), folder), None)
         watcher = stack.enter_context(Process(*network.cloud.namespace.command(*role, "watcher"), niceness=NICENESS))
         fleet = stack.enter_context(
-            Process(*wire.site.namespace.command(*role, "fleet", folder, json.dumps(load)), niceness=NICENESS)
+            Process(*wire.site.namespace.command(*role, "fleet", histories, json.dumps(load)), niceness=NICENESS)
         )
         watcher.await_ready()
         fleet.await_ready()
