@@ -6,6 +6,8 @@
 /* A second transfer covers for the first while that one speeds up or recovers from a loss. */
 #define NARROWEST 1.5
 #define WIDEST 1e6
+/* A transfer cannot be taken back, so the width grows by at most this factor between measurements. */
+#define LARGEST_STEP 4
 /* TCP needs about this many round trips to reach speed, so the next transfer starts that long before one ends. */
 #define LEAD_ROUND_TRIPS 2
 /* Two initial windows (RFC 6928), for as long as the rate is unknown. */
@@ -94,7 +96,7 @@ static void judge_trial(struct site_width *width, bool settled, instant_t now)
     if (gain > PROPORTIONAL * width->transfers / ceil(width->trial_from)) {
         /* Only a rate that it never had before shows that the site is not one link after all. */
         width->shared = width->shared && width->trial_rate * 2 < width->top_rate;
-        begin_trial(width, width->shared ? 2 : 4);
+        begin_trial(width, width->shared ? 2 : LARGEST_STEP);
     } else if (settled && gain > GAIN) {
         narrow_to(width, ceil(width->trial_from) * gain * GAIN);
         width->trial_from = 0;
@@ -126,20 +128,23 @@ static void judge_full_span(struct site_width *width, double load, duration_t qu
     }
 }
 
-static void judge_empty_span(struct site_width *width, duration_t queue, bool settled)
+static void judge_empty_span(struct site_width *width, duration_t queue)
 {
-    /* Far from its capacity a link shows no trace even of TCP's bursts. */
-    bool spacious = queue < clear_queue(width) / 8;
+    /* TCP's bursts leave a trace of a queue, which grows with the load. Far from its capacity a link shows none. */
+    double room = (double)clear_queue(width) / (double)later(queue, 1);
+    bool spacious = room > 2 * LARGEST_STEP;
+    bool speeding_up = width->rates[0] > 2 * width->rates[1];
     width->trial_from = 0;
-    if (width->shared && width->rates[0] > FULL * width->top_rate && !spacious)
-        width->empty_spans = 0;
-    else if (width->empty_spans < UINT8_MAX)
-        width->empty_spans++;
-    if (width->empty_spans < (width->shared ? 1 : 2) || !(settled || spacious))
+    if (width->spans < 2 || (speeding_up && !spacious))
         return;
-    if (!width->shared)
-        widen(width, spacious ? (width->empty_spans > 2 ? 4 : 2) : 1.5);
-    else if (width->rates[0] * FULL < width->rates[1])
+    if (!width->shared) {
+        /* A sender that paces its packets leaves no trace either, until it has reached its speed. */
+        widen(width, speeding_up ? 2 : fmax(1.5, fmin(room / 2, LARGEST_STEP)));
+        return;
+    }
+    bool full = width->rates[0] > FULL * width->top_rate && !spacious;
+    bool recovering = width->rates[0] * FULL > width->rates[1];
+    if (!full && !recovering)
         width->transfers = fmin(width->transfers + fmax(0.5, width->transfers / 4), WIDEST);
 }
 
@@ -178,12 +183,10 @@ static void end_span(struct site_width *width, instant_t now)
         judge_unpaced_span(width, load, queue > clear_queue(width), now);
     } else {
         width->transfer_rate = fmax(width->transfer_rate, rate / fmax(load, 1));
-        if (queue > clear_queue(width)) {
-            width->empty_spans = 0;
+        if (queue > clear_queue(width))
             judge_full_span(width, load, queue, settled, now);
-        } else {
-            judge_empty_span(width, queue, settled);
-        }
+        else
+            judge_empty_span(width, queue);
     }
     width->neighbours_delayed = width->neighbours_clear = 0;
 }
@@ -198,7 +201,7 @@ static void follow_queue(struct site_width *width, duration_t queue, instant_t n
         width->queued_since = now - width->least_round_trip;
     } else if (width->neighbours_clear > 1 && width->neighbours_delayed == 0 && !width->shared && width->spans > 0) {
         width->neighbours_clear = 0;
-        begin_trial(width, 4);
+        begin_trial(width, LARGEST_STEP);
     }
     width->queue = queue;
 }
@@ -208,7 +211,7 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
     struct site_span *span = &width->span;
     if (sample->load == 0 && !sample->waiting) {
         *span = (struct site_span){0};
-        width->spans = width->empty_spans = 0;
+        width->spans = 0;
         width->queued_since = width->fast_at = 0;
         width->neighbours_heard = false;
         width->trial_from = 0;

@@ -53,7 +53,6 @@ struct site_width {
     double trial_from; /* the width to go back to; 0 outside a trial */
     double trial_rate; /* the rate at that width */
     uint8_t spans;     /* since the width last jumped, or the site woke */
-    uint8_t empty_spans;
 
     duration_t round_trip, least_round_trip;
     instant_t queued_since; /* 0 unless the transfers have seen a clear queue at every look since */
