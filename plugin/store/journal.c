@@ -1,10 +1,6 @@
 #include "store/journal.h"
 
 #include <limits.h>
-#include <pthread.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +8,7 @@
 #include <unistd.h>
 
 #include "store/journal_file.h"
+#include "store/worker.h"
 
 /* Lazy steps start a group of their own once they hold this much memory. */
 #define LAZY_MAX_BYTES (512 << 10)
@@ -25,22 +22,20 @@ struct group {
 };
 
 struct journal {
+    struct job job;
+    struct worker worker;
     struct journal_settings settings;
     struct journal_status status;
     struct group gathering;
     char error[JOURNAL_ERROR_BYTES];
     bool started; /* The thread has `working` */
 
-    /* The thread's, from the post of `start` until it sets `finished`. */
+    /* The thread's, until its job is collected. */
     struct journal_file *file;
     struct group working;
     bool failed;
     uint64_t disk_bytes;
     char working_error[JOURNAL_ERROR_BYTES];
-
-    pthread_t thread;
-    sem_t start;
-    atomic_bool finished, closing;
 };
 
 static void commit(struct journal *journal)
@@ -51,16 +46,12 @@ static void commit(struct journal *journal)
     journal->disk_bytes = journal_file_bytes(journal->file);
 }
 
-static void *work(void *argument)
+static void work(struct job *job)
 {
-    struct journal *journal = argument;
-    while (sem_wait(&journal->start) == 0 && !atomic_load(&journal->closing)) {
-        if (journal->failed)
-            nanosleep(&(struct timespec){.tv_sec = RETRY_INTERVAL_S}, NULL);
-        commit(journal);
-        atomic_store(&journal->finished, true);
-    }
-    return NULL;
+    struct journal *journal = (struct journal *)job;
+    if (journal->failed)
+        nanosleep(&(struct timespec){.tv_sec = RETRY_INTERVAL_S}, NULL);
+    commit(journal);
 }
 
 bool journal_exists(const char *folder)
@@ -68,17 +59,6 @@ bool journal_exists(const char *folder)
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/%s", folder, JOURNAL_FILE);
     return access(path, F_OK) == 0;
-}
-
-/* Signals are for the broker's thread. */
-static int start_thread(struct journal *journal)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int result = pthread_create(&journal->thread, NULL, work, journal);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return result;
 }
 
 struct journal *journal_open(const struct journal_settings *settings, char error[JOURNAL_ERROR_BYTES])
@@ -90,10 +70,10 @@ struct journal *journal_open(const struct journal_settings *settings, char error
     }
     journal->settings = *settings;
     journal->status.gathering = 1;
-    sem_init(&journal->start, 0, 0);
+    journal->job.run = work;
     journal->file = journal_file_open(settings, &journal->status, error);
     if (journal->file) {
-        int result = start_thread(journal);
+        int result = worker_start(&journal->worker);
         if (result == 0)
             return journal;
         snprintf(error, JOURNAL_ERROR_BYTES, "no thread for it: %s", strerror(result));
@@ -147,11 +127,11 @@ static void take_next_group(struct journal *journal)
 void journal_poll(struct journal *journal, bool flush)
 {
     struct journal_status *status = &journal->status;
-    if (journal->started && atomic_exchange(&journal->finished, false)) {
+    if (journal->started && worker_collect(&journal->worker)) {
         status->disk_bytes = journal->disk_bytes;
         status->error = journal->failed ? memcpy(journal->error, journal->working_error, JOURNAL_ERROR_BYTES) : NULL;
         if (journal->failed) {
-            sem_post(&journal->start);
+            worker_submit(&journal->worker, &journal->job);
         } else {
             journal->started = false;
             status->committed++;
@@ -161,7 +141,7 @@ void journal_poll(struct journal *journal, bool flush)
     if (!journal->started && journal->gathering.count > 0 && (flush || journal->gathering.urgency > JOURNAL_LAZY)) {
         take_next_group(journal);
         journal->started = true;
-        sem_post(&journal->start);
+        worker_submit(&journal->worker, &journal->job);
     }
     status->busy = journal->started;
     status->lazy = journal->gathering.count > 0;
@@ -174,10 +154,9 @@ const struct journal_status *journal_status(const struct journal *journal)
 
 bool journal_close(struct journal *journal)
 {
-    atomic_store(&journal->closing, true);
-    sem_post(&journal->start);
-    pthread_join(journal->thread, NULL);
-    if (journal->started && (!atomic_load(&journal->finished) || journal->failed))
+    worker_wait(&journal->worker);
+    worker_stop(&journal->worker);
+    if (journal->failed)
         commit(journal);
     retire(journal);
     take_next_group(journal);
@@ -187,7 +166,6 @@ bool journal_close(struct journal *journal)
 
     bool clean = !journal->failed;
     journal_file_close(journal->file, clean);
-    sem_destroy(&journal->start);
     free(journal);
     return clean;
 }
