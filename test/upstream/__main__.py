@@ -66,6 +66,8 @@ def build_root(broker: str, scratch: Path) -> Path:
 
 def attempt(case: Case, root: Path, scratch: Path) -> None:
     command = [*SANDBOX, sys.executable, str(SUITE / f"{case.name}.py")]
+    if case.broker == "plugin" and "bridge" in case.name:
+        command.insert(-1, str(HERE / "allow_offer.py"))
     if case.name.startswith("15-"):
         command.append("persist_sqlite")
     environment = {
