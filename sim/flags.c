@@ -12,6 +12,8 @@
 #define MONTH_S (31 * 24 * HOUR_S)
 #define MOST_ROWS 100000
 #define MOST_SEEDS 100000
+/* Each packet steps through every dip that it waits out. */
+#define SHORTEST_DIP_PERIOD_S 0.1
 
 #define STEPPED (MODEL_PUBLISHED | MODEL_TRACE)
 #define EVERY_MODEL (STEPPED | MODEL_QUEUEING)
@@ -315,6 +317,8 @@ struct setting command_setting(const struct command *command, size_t combination
         fail("--calm-min (%g s) is above --calm-max (%g s)", setting.calm_min_s, setting.calm_max_s);
     if (setting.burst_min_s > setting.burst_max_s)
         fail("--burst-min (%g s) is above --burst-max (%g s)", setting.burst_min_s, setting.burst_max_s);
+    if (setting.dip_every_s > 0 && setting.dip_every_s < SHORTEST_DIP_PERIOD_S)
+        fail("--dip-every (%g s) is neither 0 nor at least %g s", setting.dip_every_s, SHORTEST_DIP_PERIOD_S);
     if (setting.dip_every_s > 0 && setting.dip_every_s <= setting.dip_length_s)
         fail("--dip-every (%g s) is not above --dip-length (%g s)", setting.dip_every_s, setting.dip_length_s);
     return setting;

@@ -53,7 +53,13 @@ static bool large_crossing(const struct subscriber *subscriber)
 static instant_t probe_due(const struct subscriber *subscriber)
 {
     struct policy_settings settings = subscriber_settings(subscriber);
-    return policy_probe_due(&settings, &subscriber->measure.prober, &subscriber->link, large_crossing(subscriber));
+    const struct prober *prober = &subscriber->measure.prober;
+    instant_t now = subscriber->lanes->now;
+    instant_t due = policy_probe_due(&settings, prober, &subscriber->link, large_crossing(subscriber));
+    /* In a busy site a probe would only time the site's own queue. Once congested, it is needed to end the hold. */
+    bool drowned = due <= now && settings.policy->spares_probes && !prober->wanted_now && !subscriber->congested &&
+                   pacing_was_busy(subscriber, now);
+    return drowned ? now + settings.probe_interval : due;
 }
 
 static void schedule(struct subscriber *subscriber)
@@ -159,6 +165,20 @@ static bool write_probe(struct subscriber *subscriber, uint32_t bytes)
     return written;
 }
 
+/* The members of a site are often probed together, and then each probe queues behind those before it. */
+static uint64_t join_site_probes(struct subscriber *subscriber, uint32_t bytes, instant_t now)
+{
+    struct paced_site *site = subscriber->pacing.site;
+    if (!site || !subscriber_settings(subscriber).policy->spares_probes)
+        return 0;
+    if (now - site->probes_began_at > link_round_trip(&subscriber->link, site->probe_bytes)) {
+        site->probes_began_at = now;
+        site->probe_bytes = 0;
+    }
+    site->probe_bytes += bytes;
+    return site->probe_bytes - bytes;
+}
+
 static void note_probe(struct subscriber *subscriber, uint32_t bytes)
 {
     struct measure *measure = &subscriber->measure;
@@ -178,6 +198,7 @@ static void note_probe(struct subscriber *subscriber, uint32_t bytes)
         link_probe_sent(link, now);
     if (measure->last_large && link_beyond_tcp(link))
         link_probe_behind(link, measure->last_large->queued.bytes);
+    link_probe_behind(link, join_site_probes(subscriber, bytes, now));
     measure->probe_check_due = now + link_threshold(link, subscriber_settings(subscriber).threshold_l);
 }
 

@@ -20,6 +20,8 @@ struct paced_site {
     uint32_t members;
     struct site turns;
     struct timer timer;
+    instant_t probes_began_at; /* the latest run of probes that may share its queue */
+    uint64_t probe_bytes;
     instant_t busy_at; /* when it last had a transfer */
 };
 

@@ -147,7 +147,7 @@ static void log_onset(const struct subscriber *subscriber, duration_t configured
 {
     const struct link_estimate *link = &subscriber->link;
     duration_t latest = link_latest(link, subscriber->lanes->now), threshold = link_threshold(link, configured);
-    if (link->transfers.slow && latest < threshold)
+    if (link->transfers.slow && !link->probes.slow)
         lanes_log(MOSQ_LOG_NOTICE, "Client %s is congested (%.0f bytes/s, normally %.0f).", subscriber_id(subscriber),
                   1.0 / link->transfers.latest_s_per_byte, link_rate_bytes_per_s(link));
     else

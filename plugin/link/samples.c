@@ -9,6 +9,8 @@
 #define TELLING_TRANSFER_BYTES 262144.0
 /* Longer than TCP takes to repair one loss (its timer is at least 200 ms), so each window has an undelayed ack. */
 #define ACK_WINDOW (500 * MILLISECOND)
+/* Below this many, the deviation is still mostly the first guess. */
+#define FEW_SAMPLES 4
 /* A lone probe within this many times the threshold is jitter, which the threshold should learn to cover. */
 #define HICCUP_FACTOR 2
 /* Slow probes that lost a packet count from this many in a row. */
@@ -130,7 +132,7 @@ void link_probe_behind(struct link_estimate *link, uint64_t bytes)
     const struct calm *pace = &link->transfers.calm_s_per_byte;
     double queue_s = calm_known(pace) ? fmax(calm_limit(pace), SLOW_TRANSFER_FACTOR * pace->mean) * (double)bytes
                                       : limit_s(&link->probes.calm_s) * probe_round_trips(link, bytes);
-    link->probes.excused_s = (float)fmax(queue_s, MARGIN_S);
+    link->probes.excused_s += (float)fmax(queue_s, MARGIN_S);
 }
 
 void link_probe_excuse(struct link_estimate *link, duration_t unwatched)
@@ -176,7 +178,8 @@ static void take_calm_probe(struct link_estimate *link, instant_t now, double ro
         probes->calm_s = probes->former_calm_s;
         probes->former_calm_s = (struct calm){0};
     }
-    if (probes->excused_s == 0)
+    /* A link that is never clear of our traffic has to learn from what it gets. */
+    if (probes->excused_s == 0 || probes->calm_s.samples < FEW_SAMPLES)
         calm_add(&probes->calm_s, round_trip_s, 1);
     probes->latest_s = (float)round_trip_s;
     probes->slow = link->transfers.slow = false;

@@ -101,6 +101,7 @@ def test_historic_has_no_limit_unless_one_is_given():
         ("--model queueing --rate 20", "a rate such as 20Mbit"),
         ("--model queueing --loss 5", "--loss: '5' is not between 0 and 0.5"),
         ("--model queueing --large-count 1000000", "shorten --duration"),
+        ("--model queueing --dip-every 1ms --dip-length 0", "--dip-every (0.001 s)"),
         ("--trace /nonexistent.csv", "/nonexistent.csv: No such file"),
         ("--trace /", "Is a directory"),
     ],
