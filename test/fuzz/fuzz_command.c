@@ -1,4 +1,5 @@
 /* Any request gets a JSON response, and a command acts on the broker if and only if it is answered with data. */
+#undef NDEBUG
 #include <assert.h>
 #include <cjson/cJSON.h>
 #include <stdlib.h>
