@@ -1,7 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/memory_setup.h"
 #include "broker/peer.h"
 
 /* Less than this is everyday traffic, not a backlog. */
@@ -23,6 +22,12 @@ void peer_note_topic(char noted[NOTED_TOPIC_BYTES], struct span topic)
     for (size_t i = 0; i < length; i++)
         noted[i] = (char)(topic.at[i] >= ' ' && topic.at[i] <= '~' ? topic.at[i] : '?');
     noted[length] = 0;
+}
+
+static char *format_remaining(char text[UNIT_TEXT_SIZE], const struct peer *peer)
+{
+    snprintf(text, UNIT_TEXT_SIZE, "%.1fMB", (double)sender_remaining_bytes(&peer->sender) / MEGABYTE);
+    return text;
 }
 
 static uint64_t done_bytes(const struct peer *peer)
@@ -106,7 +111,7 @@ void peer_report_connected(struct peer *peer)
     peer->catch_up.logged = true;
     char size[UNIT_TEXT_SIZE];
     lanes_log(MOSQ_LOG_NOTICE, "Bridge %s has a backlog of %" PRIu64 " message(s), %s.", peer_name(peer),
-              peer->outbox.all.messages, format_rough_size(size, sender_remaining_bytes(&peer->sender)));
+              peer->outbox.all.messages, format_remaining(size, peer));
 }
 
 static void log_progress(struct peer *peer)
@@ -116,8 +121,7 @@ static void log_progress(struct peer *peer)
     if (figures.time_left >= 0)
         snprintf(left, sizeof(left), "about %.0f s left", to_seconds(figures.time_left));
     lanes_log(MOSQ_LOG_NOTICE, "Bridge %s is catching up: %.0f%% done, %" PRIu64 " message(s) and %s to go, %s.",
-              figures.name, 100 * figures.progress, figures.backlog_messages,
-              format_rough_size(size, sender_remaining_bytes(&peer->sender)), left);
+              figures.name, 100 * figures.progress, figures.backlog_messages, format_remaining(size, peer), left);
 }
 
 static instant_t follow_catch_up(struct peer *peer)

@@ -15,9 +15,10 @@
 #define PAGE_BYTES 8192
 /* A larger body is streamed, or SQLite would hold a second copy of it. */
 #define STREAMED_BYTES (256 << 10)
-/* Free pages are used again, but go back to the file system once they are most of the file. */
-#define FREE_PAGES_KEPT 128
-#define FREE_PAGES_PER_COMMIT 4096
+/* Free pages are used again. The file shrinks only when more than 16 MB is free and less than 4 MB is in use, since
+ * all of that is copied. Shrinking it page by page slowed the last tenth of a 1.2 GB backlog threefold. */
+#define SHRINK_FREE_PAGES 2048
+#define SHRINK_USED_PAGES 512
 /* Ids must never repeat. A run starts above those reserved, which holds if the clock is set back, and no lower than
  * the clock, which holds if the file is an old copy. */
 #define IDS_PER_MILLISECOND (INT64_C(1) << 18)
@@ -138,7 +139,6 @@ static bool check_format(struct journal_file *file, char error[JOURNAL_ERROR_BYT
         return fail(file, "its format is not version " TEXT(FORMAT_VERSION) ", the one that this release reads", error);
     file->synced = file->durable;
     bool ready =
-        (tables > 0 || run(file, "PRAGMA auto_vacuum = INCREMENTAL")) &&
         (!file->durable || run(file, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                                      "PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 4194304")) &&
         run(file, "BEGIN IMMEDIATE") && (tables > 0 || run(file, schema));
@@ -301,16 +301,12 @@ void journal_free_rows(struct journal_step *step)
     }
 }
 
-static bool shrink(struct journal_file *file)
+/* If it fails, the file is as it was. */
+static void shrink(struct journal_file *file)
 {
     int64_t free_pages = ask(file, "PRAGMA freelist_count");
-    if (free_pages <= FREE_PAGES_KEPT)
-        return true;
-    int64_t used_pages = ask(file, "PRAGMA page_count") - free_pages;
-    /* Shrinking moves the pages that are still in use, so it waits until they are few. */
-    if (used_pages <= FREE_PAGES_KEPT)
-        return run(file, "PRAGMA incremental_vacuum");
-    return used_pages > free_pages / 8 || run(file, "PRAGMA incremental_vacuum(" TEXT(FREE_PAGES_PER_COMMIT) ")");
+    if (free_pages > SHRINK_FREE_PAGES && ask(file, "PRAGMA page_count") - free_pages < SHRINK_USED_PAGES)
+        run(file, "PRAGMA temp_store = MEMORY; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 bool journal_file_commit(struct journal_file *file, struct journal_step *steps, size_t count, bool synced,
@@ -324,8 +320,10 @@ bool journal_file_commit(struct journal_file *file, struct journal_step *steps, 
     bool done = run(file, "BEGIN") || fail(file, NULL, error);
     for (size_t i = 0; done && i < count; i++)
         done = carry_out(file, &steps[i], error);
-    if (done && ((shrink(file) && run(file, "COMMIT")) || fail(file, NULL, error)))
+    if (done && (run(file, "COMMIT") || fail(file, NULL, error))) {
+        shrink(file);
         return true;
+    }
     run(file, "ROLLBACK");
     for (size_t i = 0; i < count; i++)
         journal_free_rows(&steps[i]);

@@ -140,16 +140,16 @@ def test_publishers_wait_while_the_journal_cannot_be_written(make_broker, start_
 
 def test_the_journal_counts_against_the_spool_limit_and_shrinks_again(make_broker, tmp_path):
     cloud = make_broker()
-    edge = Watched(make_broker(connection(cloud.port, "topic m/# out 1"), spool_dir=tmp_path, spool_limit="4MB"))
+    edge = Watched(make_broker(connection(cloud.port, "topic m/# out 1"), spool_dir=tmp_path, spool_limit="24MB"))
     publisher = edge.broker.connect()
-    for _ in range(60):
-        publisher.publish("m/a", bytes(100_000))
-    assert 30 < figure(edge, "backlog_messages") == 60 - figure(edge, "discarded") < 45
+    for _ in range(30):
+        publisher.publish("m/a", bytes(1_000_000))
+    assert 20 < figure(edge, "backlog_messages") == 30 - figure(edge, "discarded") < 27
     edge.broker.wait_log(r"Discarded \d+ message\(s\) for client local.up")
     cloud.start()
     wait_settled(edge)
     edge.broker.stop()
-    assert (tmp_path / JOURNAL).stat().st_size < 1_500_000
+    assert (tmp_path / JOURNAL).stat().st_size < 8_000_000
 
 
 def test_a_refused_message_can_be_read_from_the_journal(start_broker, tmp_path):
