@@ -3,8 +3,9 @@
 #include "broker/discards.h"
 #include "broker/pausing.h"
 
-/* Mosquitto's record of an entry, ours, and its ties in the queue, measured with glibc on 64 bits. */
-#define ENTRY_BYTES 320
+/* Mosquitto's record of an entry with ours, and what ties a large one to its topic. Measured with glibc on 64 bits. */
+#define ENTRY_BYTES 144
+#define TIES_BYTES 160
 /* Subscribers that are not behind hold at most this part of the budget between them. */
 #define SHARED_PART 16
 /* One round of shedding takes about a millisecond. */
@@ -67,12 +68,17 @@ bool backlog_allows(struct subscriber *subscriber, const struct mosquitto_entry_
     return true;
 }
 
+static uint64_t heap_bytes_of(const struct entry *entry)
+{
+    return ENTRY_BYTES + (entry->queued.lane == LANE_LARGE ? TIES_BYTES : 0);
+}
+
 void backlog_add(struct subscriber *subscriber, struct entry *entry, const struct mosquitto_entry_info *info)
 {
     struct memory *memory = subscriber->lanes->memory;
     uint64_t bytes = ENTRY_BYTES + (uint64_t)info->msg->payloadlen;
     entry->at_most_once = info->qos == 0;
-    memory->heap_bytes += ENTRY_BYTES;
+    memory->heap_bytes += heap_bytes_of(entry);
     memory->backlogged_sessions += subscriber->memory.backlog_count++ == 0;
     subscriber->memory.backlog_bytes += bytes;
     subscriber->memory.backlog_qos0_bytes += entry->at_most_once ? bytes : 0;
@@ -83,7 +89,7 @@ void backlog_remove(struct subscriber *subscriber, const struct entry *entry, en
     struct memory *memory = subscriber->lanes->memory;
     uint64_t bytes = ENTRY_BYTES + (uint64_t)mosquitto_entry_message(entry)->payloadlen;
     bool acked = end == MOSQ_ENTRY_DELIVERED && !entry->at_most_once;
-    memory->heap_bytes -= ENTRY_BYTES;
+    memory->heap_bytes -= heap_bytes_of(entry);
     memory->backlogged_sessions -= --subscriber->memory.backlog_count == 0;
     subscriber->memory.backlog_bytes -= bytes;
     subscriber->memory.backlog_qos0_bytes -= entry->at_most_once ? bytes : 0;

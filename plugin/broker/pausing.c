@@ -279,6 +279,7 @@ void pausing_disconnected(struct subscriber *subscriber)
     struct memory *memory = subscriber->lanes->memory;
     struct session_memory *own = &subscriber->memory;
     own->blocker = NULL;
+    own->read_after_commit = 0;
     own->paused_for_retained = own->paused_for_spool = own->overrunning = own->unblocked = own->owes_resend = false;
     pausing_update(subscriber);
     if (memory->retainer == subscriber)
