@@ -10,6 +10,8 @@
 #define LEAST_HEADER_BYTES 4
 /* Small messages are counted over spans as long as a typical spell of congestion. */
 #define SMALL_RATE_SPAN (15 * SECOND)
+/* Room for overlapping filters, but not for a client that subscribes again and again without catching up. */
+#define MOST_RETAINED_SETS 4
 
 static const struct message_class *class_of(struct lanes *lanes, const struct mosquitto_base_msg *msg)
 {
@@ -45,7 +47,8 @@ static enum account account_for(const struct subscriber *subscriber, const struc
 {
     if (info->sent)
         return ACCOUNT_WINDOW;
-    if (info->on_subscribe)
+    if (info->on_subscribe && subscriber->allowance.accounts[ACCOUNT_RETAINED].messages <
+                                  MOST_RETAINED_SETS * subscriber->lanes->memory->retained_messages)
         return ACCOUNT_RETAINED;
     struct allowance_limits limits = subscriber_limits(subscriber);
     enum account account = allowance_place(&subscriber->allowance, &limits, info->qos > 0);
@@ -53,6 +56,19 @@ static enum account account_for(const struct subscriber *subscriber, const struc
     if (account == ACCOUNT_REFUSED && (info->restored || replaces))
         return info->qos > 0 ? ACCOUNT_QUEUE : ACCOUNT_QUEUE_QOS0;
     return account;
+}
+
+static struct queue_entry *superseded_by(const struct subscriber *subscriber, const struct message_class *class,
+                                         const struct mosquitto_entry_info *info)
+{
+    /* A stored message that is dropped now is freed, and lost to the sessions that are restored after this one. */
+    if (info->restored)
+        return NULL;
+    struct queue_entry *waiting = queue_superseded(&subscriber->queue, class);
+    if (waiting && info->on_subscribe &&
+        mosquitto_entry_message(container_of(waiting, struct entry, queued))->store_id > info->msg->store_id)
+        return NULL;
+    return waiting;
 }
 
 static void charge(struct subscriber *subscriber, struct entry *entry, enum account account, uint32_t bytes)
@@ -79,7 +95,7 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
         return false;
     }
 
-    struct queue_entry *replaced = info->sent ? NULL : queue_superseded(&subscriber->queue, class);
+    struct queue_entry *replaced = superseded_by(subscriber, class, info);
     enum account account = account_for(subscriber, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED) {
         subscriber_count_discard(subscriber, DISCARD_QUEUE_FULL);

@@ -56,6 +56,7 @@ struct memory {
     uint64_t heap_bytes;
     uint64_t upload_heap_bytes;     /* Of heap_bytes */
     uint64_t retained_bytes;        /* Of messages with the retain flag, wherever their payloads lie */
+    uint64_t retained_messages;     /* How many those are */
     struct subscriber *retainer;    /* Whose retained message is being routed, if memory is short */
     uint64_t retained_bytes_before; /* That message came */
     bool retainer_is_acked;

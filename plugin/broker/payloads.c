@@ -119,6 +119,7 @@ void payloads_added(struct memory *memory, struct mosquitto_base_msg *message)
     message->paged = buffer_at(memory->spool, message->payload) != NULL;
     memory->heap_bytes += payload->record_bytes + (message->paged ? 0 : message->payloadlen);
     memory->retained_bytes_before = memory->retained_bytes;
+    memory->retained_messages += message->retain;
     if (message->retain)
         memory->retained_bytes += payload->record_bytes + message->payloadlen;
     if (!message->paged && message->payload && message->payloadlen >= SHORTEST_SPOOLED_BYTES)
@@ -131,6 +132,7 @@ void payloads_removed(struct memory *memory, struct mosquitto_base_msg *message)
 {
     struct payload *payload = payload_of(message);
     memory->heap_bytes -= payload->record_bytes;
+    memory->retained_messages -= message->retain;
     if (message->retain)
         memory->retained_bytes -= payload->record_bytes + message->payloadlen;
     if (payload->prev)

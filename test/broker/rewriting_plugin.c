@@ -1,4 +1,7 @@
-/* A neighbour for the tests. On the way out it signs m/signed/... with the subscriber's id, and denies m/secret. */
+/*
+ * A neighbour for the tests. On the way out it signs m/signed/... with the subscriber's id, denies m/secret, and
+ * disconnects the first client that is sent m/kick.
+ */
 
 #include <mosquitto.h>
 #include <string.h>
@@ -11,6 +14,11 @@ static int on_message_out(int event, void *event_data, void *userdata)
     (void)event;
     (void)userdata;
 
+    static bool kicked;
+    if (strcmp(message->topic, "m/kick") == 0 && !kicked) {
+        kicked = true;
+        mosquitto_kick_client_by_clientid(mosquitto_client_id(message->client), false);
+    }
     if (strcmp(message->topic, "m/secret") == 0)
         return MOSQ_ERR_ACL_DENIED;
     if (strncmp(message->topic, "m/signed/", strlen("m/signed/")) != 0)
