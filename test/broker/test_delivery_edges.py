@@ -7,6 +7,7 @@ from broker.harness import (
     HOLDING,
     Packet,
     PacketType,
+    StartFailed,
     congested_subscriber,
     large,
     not_held,
@@ -151,3 +152,16 @@ def test_a_window_of_every_packet_id_keeps_moving(start_broker):
         publisher.publish("m/t")
         subscriber.ack(freed)
         assert subscriber.receive(ack=False).packet_id == freed.packet_id
+
+
+def test_another_plugin_may_log_to_a_topic_as_the_broker_ends(start_broker):
+    broker = start_broker("log_dest topic", persistence="sqlite", env={"MALLOC_PERTURB_": "165"})
+    broker.connect().subscribe("$SYS/broker/log/#")
+    broker.stop()
+    assert broker.log_lines("Sqlite persistence: Closed DB")
+
+
+@pytest.mark.parametrize("option", [{"spool_dir": "/dev/null/spool"}, {"threshold_s": "huge"}])
+def test_a_failed_start_may_log_to_a_topic(start_broker, option):
+    with pytest.raises(StartFailed, match=next(iter(option))):
+        start_broker("log_dest topic", env={"MALLOC_PERTURB_": "165"}, **option)
