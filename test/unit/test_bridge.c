@@ -235,6 +235,37 @@ static void test_more_keys_than_flows_keep_their_order(void **state)
     rig_free(rig);
 }
 
+static uint8_t fail_to_publish(void *context, const struct wire_message *message)
+{
+    (void)context;
+    (void)message;
+    return RECEIVER_FAILED;
+}
+
+static void test_a_passing_failure_at_the_far_end_loses_nothing(void **state)
+{
+    (void)state;
+    struct rig *rig = rig_new(1, MBIT, MILLISECOND);
+    const struct receiver_hooks *working = rig->receiver.hooks;
+    struct receiver_hooks failing = *working;
+    failing.publish = fail_to_publish;
+    rig->receiver.hooks = &failing;
+    rig_connect(rig);
+    uint64_t id = rig_add(rig, 1, 100);
+    struct wire_writer writer = {.start = rig->frame};
+    struct wire_frame frame;
+    assert_true(sender_next(&rig->sender, &writer, rig->now));
+    assert_null(wire_parse((struct span){writer.start, writer.bytes}, &frame));
+    assert_non_null(receiver_take(&rig->receiver, &frame, rig->now));
+
+    rig->receiver.hooks = working;
+    rig_cut(rig);
+    rig_connect(rig);
+    rig_drain(rig);
+    assert_int_equal(rig->records[id].published, 1);
+    rig_free(rig);
+}
+
 static void add_at_random(struct rig *rig)
 {
     static const uint32_t sizes[] = {1, 100, 100, 100, 100, KB, KB, KB, 3 * KB, 12 * KB, 40 * KB};
@@ -291,6 +322,7 @@ int main(void)
         cmocka_unit_test(test_latest_only_replaces_what_waits),
         cmocka_unit_test(test_a_backlog_waits_for_room_and_live_messages_do_not),
         cmocka_unit_test(test_more_keys_than_flows_keep_their_order),
+        cmocka_unit_test(test_a_passing_failure_at_the_far_end_loses_nothing),
         cmocka_unit_test(test_every_message_is_accounted_for_after_1000_cuts_and_100_kills),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
