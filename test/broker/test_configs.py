@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import urllib.request
 
 import pytest
 
@@ -19,7 +20,7 @@ def start_with(make_broker):
         (etc / "certs").mkdir(parents=True)
         broker.cafile, _ = make_certificate(etc / "certs")
         prepare(etc)
-        ports = {"tcp": broker.port, "tls": broker.free_port()}
+        ports = {"tcp": broker.port, "tls": broker.free_port(), "http": broker.free_port()}
         text = re.sub(r"log_dest file .*", "", (ROOT / "config" / name).read_text())
         for old, new in {
             "/usr/lib/mosquitto_lanes.so": PLUGIN,
@@ -27,6 +28,7 @@ def start_with(make_broker):
             **(replacements or {}),
             "/var/lib/mosquitto": broker.data,
             "listener 1883": f"listener {ports['tcp']}",
+            "127.0.0.1:9883": f"127.0.0.1:{ports['http']}",
             "listener 8883": f"listener {ports['tls']} 127.0.0.1",
         }.items():
             text = text.replace(old, str(new))
@@ -78,6 +80,8 @@ def test_cloud_vm_has_tls_passwords_acls_and_persistence(start_with):
     assert pump.publish("devices/fan/image", b"forged") == 0x87
     assert pump.publish("devices/pump/image", large(size=3_000_000), retain=True) == 0
     assert admin.receive().payload == large(size=3_000_000)
+    with urllib.request.urlopen(f"http://127.0.0.1:{broker.addresses['http']}/metrics") as metrics:
+        assert b"lanes_" in metrics.read()
 
     broker.stop()
     assert (broker.data / "mosquitto.db").stat().st_size > 3_000_000
