@@ -18,7 +18,7 @@ static void describe_endpoint(const struct option *option, char allowed[OPTION_A
     (void)option;
     snprintf(allowed, OPTION_ALLOWED_SIZE,
              "off, or ADDRESS:PORT with an address or a name that resolves and a port from 1 to 65535, "
-             "such as 127.0.0.1:9883 or [::1]:9883");
+             "such as 127.0.0.1:9884 or [::1]:9884");
 }
 
 const struct option_type option_endpoint = {parse_endpoint, describe_endpoint, .repeatable = false};

@@ -28,7 +28,7 @@ def start_with(make_broker):
             **(replacements or {}),
             "/var/lib/mosquitto": broker.data,
             "listener 1883": f"listener {ports['tcp']}",
-            "127.0.0.1:9883": f"127.0.0.1:{ports['http']}",
+            "127.0.0.1:9884": f"127.0.0.1:{ports['http']}",
             "listener 8883": f"listener {ports['tls']} 127.0.0.1",
         }.items():
             text = text.replace(old, str(new))
