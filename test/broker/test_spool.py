@@ -21,7 +21,7 @@ from broker.backlogs import (
     subscriber,
     uses_at_most,
 )
-from broker.harness import PATIENCE_S, Message, PacketType, StartFailed, wait_until
+from broker.harness import BUILD, PATIENCE_S, Message, PacketType, StartFailed, wait_until
 from broker.harness.packets import encode_publish
 
 # The broker itself, with OpenSSL and SQLite.
@@ -258,3 +258,12 @@ def test_a_takeover_in_the_middle_of_a_spooled_payload_resends_it(start_broker, 
     publish_all(broker.connect(), range(3), 6 * MB)
     old.stream.fill(MB, PATIENCE_S)
     expect_all(broker.connect("twice", clean=False, version=version), range(3), 6 * MB)
+
+
+def test_another_plugin_can_rewrite_a_spooled_payload(start_broker):
+    broker = start_broker(f"{UNLIMITED}plugin {BUILD}/test/broker/rewriting_plugin.so", memory_budget="2MB")
+    subscriber(broker, "away", clean=False).disconnect()
+    publish_all(broker.connect(), range(40), 100 * KB, "m/signed/a")
+    broker.wait_log("moving to the spool")
+    received = broker.connect("away", clean=False).receive_many(40)
+    assert [message.payload == payload(n, 100 * KB) + b"away" for n, message in enumerate(received)] == [True] * 40
