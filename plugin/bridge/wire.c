@@ -5,7 +5,8 @@
 enum {
     FLAG_QOS = 0x03,
     FLAG_RETAIN = 0x04,
-    FLAGS_KNOWN = 0x07,
+    FLAG_WILL = 0x08,
+    FLAGS_KNOWN = 0x0F,
 };
 
 static uint64_t reject(struct wire_reader *reader)
@@ -52,6 +53,7 @@ static void get_header(struct wire_reader *reader, struct wire_message *message)
     *message = (struct wire_message){
         .qos = flags & FLAG_QOS,
         .retain = flags & FLAG_RETAIN,
+        .will = flags & FLAG_WILL,
     };
     message->flow = (uint32_t)get(reader, WIRE_FLOWS - 1);
     message->id = reader->previous.id ^ get_any(reader);
@@ -193,7 +195,7 @@ static struct span put_bytes(struct wire_writer *writer, struct span span)
 
 static void put_header(struct wire_writer *writer, const struct wire_message *message)
 {
-    put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0)));
+    put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0) | (message->will ? FLAG_WILL : 0)));
     put(writer, message->flow);
     put(writer, message->id ^ writer->previous_id);
     writer->previous_id = message->id;

@@ -60,6 +60,7 @@ struct wire_message {
     uint32_t expiry_s; /* What remains; 0 for none */
     uint8_t qos;
     bool retain;
+    bool will; /* Beyond the bridge too, it must not pass the messages before it */
     struct span topic;
     struct span properties;
     struct span payload; /* In an OPEN only its size is known */

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "broker/memory.h"
 #include "broker/peer.h"
 
 static const struct mosquitto_carrier carrier = {
@@ -39,7 +38,7 @@ int bridges_start(struct lanes *lanes)
     peer_journal_prepare(bridges);
 
     /* A broker with no bridges makes no journal. */
-    const char *folder = memory_journal_folder(lanes);
+    const char *folder = peer_journal_folder(lanes);
     if (folder && journal_exists(folder) && !peer_journal_open(bridges)) {
         lanes_log(MOSQ_LOG_ERR, "Cannot open the bridge journal %s.", bridges->open_error);
         return MOSQ_ERR_INVAL;

@@ -173,6 +173,8 @@ uint64_t peer_in_room(struct peer *peer);
 
 /* peer_journal.c */
 extern const struct shelf peer_shelf;
+/* NULL if bridges are to have no journal. */
+const char *peer_journal_folder(const struct lanes *lanes);
 void peer_journal_prepare(struct bridges *bridges);
 /* On failure `open_error` says why. */
 bool peer_journal_open(struct bridges *bridges);

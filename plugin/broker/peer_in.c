@@ -65,7 +65,7 @@ static uint8_t on_check(void *peer, const struct wire_message *message)
 static uint8_t on_publish(void *peer, const struct wire_message *message)
 {
     ((struct peer *)peer)->connection.published = true;
-    return publish(peer, message, 0);
+    return publish(peer, message, message->will ? MOSQ_PUBLISH_WILL : 0);
 }
 
 static uint8_t *on_allocate(void *context, enum wire_lane lane, size_t bytes)

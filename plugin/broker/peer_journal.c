@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "broker/acks.h"
@@ -33,6 +34,15 @@ size_t *peer_journal_memory(struct bridges *bridges)
 static bool has_disk(const struct memory *memory)
 {
     return memory->spool->limit_bytes > 0 && *memory->spool_folder;
+}
+
+/* SQLite persistence would have kept a bridge's queue, and does not allow `persistence true` beside it. */
+const char *peer_journal_folder(const struct lanes *lanes)
+{
+    const char *folder = memory_journal_folder(lanes);
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof(path), "%s/mosquitto.sqlite3", lanes->memory->spool_folder);
+    return !folder && access(path, F_OK) == 0 ? lanes->memory->spool_folder : folder;
 }
 
 bool peer_journal_has_room(const struct bridges *bridges, size_t bytes)
@@ -245,7 +255,7 @@ static bool found(void *context, enum journal_record_kind kind, const int64_t *v
 bool peer_journal_open(struct bridges *bridges)
 {
     const struct memory *memory = bridges->lanes->memory;
-    const char *folder = memory_journal_folder(bridges->lanes);
+    const char *folder = peer_journal_folder(bridges->lanes);
     if (folder && !has_disk(memory) && !journal_exists(folder))
         folder = NULL;
     struct timespec now;
@@ -282,7 +292,7 @@ bool peer_journal_open(struct bridges *bridges)
 
 static void log_state(struct bridges *bridges)
 {
-    const char *folder = memory_journal_folder(bridges->lanes);
+    const char *folder = peer_journal_folder(bridges->lanes);
     if (!bridges->logged_open) {
         bridges->logged_open = true;
         if (!bridges->journal)

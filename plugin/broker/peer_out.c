@@ -79,6 +79,7 @@ static enum fate prepare(void *context, const struct parcel *parcel, struct outg
     mosquitto_property_free_all(&msg.properties);
     if (fate != FATE_DELIVERED)
         return fate;
+    message->will = parcel->after_id != 0;
     if (parcel->expires_at_s)
         message->expiry_s = (uint32_t)later(parcel->expires_at_s - time(NULL), 1);
 

@@ -49,8 +49,8 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
     [JOURNAL_PUT] = "INSERT INTO messages VALUES(?2, ?1, ?3, ?4, ?5, ?6, ?7, ?9, ?8)",
     [JOURNAL_ERASE] = "DELETE FROM messages WHERE id = ?1",
     [JOURNAL_ERASE_AFTER] = "DELETE FROM messages WHERE peer = ?1 AND flow = ?2 AND id > ?3",
-    [JOURNAL_FETCH] = "SELECT id, flags, expires_at, after_id, bytes, CASE WHEN bytes <= ?5 THEN body END "
-                      "FROM messages WHERE peer = ?1 AND flow = ?2 AND id > ?3 ORDER BY id",
+    [JOURNAL_FETCH] = ("SELECT id, flags, expires_at, after_id, bytes, CASE WHEN bytes <= ?5 THEN body END "
+                       "FROM messages WHERE peer = ?1 AND flow = ?2 AND id > ?3 ORDER BY id"),
     [JOURNAL_SET_ASIDE] = "INSERT INTO set_aside SELECT NULL, client_id, ?2, ?3, ?4, ?8 FROM peers WHERE peer = ?1",
     [JOURNAL_PEER] = "REPLACE INTO peers VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7, CAST(?8 AS TEXT))",
     [JOURNAL_MARK] = "REPLACE INTO marks VALUES(?1, ?2, ?3)",
@@ -65,9 +65,9 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
 
 static const char *const record_sql[JOURNAL_RECORD_KINDS] = {
     [JOURNAL_FOUND_PEER] = "SELECT * FROM peers",
-    [JOURNAL_FOUND_FLOW] = "SELECT peer, flow, (SELECT key FROM messages WHERE id = newest), count, total FROM "
-                           "(SELECT peer, flow, max(id) newest, count(*) count, sum(bytes) total "
-                           "FROM messages GROUP BY peer, flow)",
+    [JOURNAL_FOUND_FLOW] = ("SELECT peer, flow, (SELECT key FROM messages WHERE id = newest), count, total FROM "
+                            "(SELECT peer, flow, max(id) newest, count(*) count, sum(bytes) total "
+                            "FROM messages GROUP BY peer, flow)"),
     [JOURNAL_FOUND_MARK] = "SELECT * FROM marks",
     [JOURNAL_FOUND_RETAINED] = "SELECT * FROM retained",
 };
@@ -179,7 +179,7 @@ static bool begin_run(struct journal_file *file, int64_t now_ms, struct journal_
     snprintf(sql, sizeof(sql),
              "UPDATE runs SET crashes = crashes + running, running = 1, reserved_id = %d + "
              "max(%lld, reserved_id, (SELECT ifnull(max(id), 0) + 1 FROM messages)); COMMIT",
-             JOURNAL_RESERVED_IDS, (long long)(now_ms * IDS_PER_MILLISECOND));
+             JOURNAL_RESERVED_IDS, (long long)now_ms * IDS_PER_MILLISECOND);
     if (!run(file, sql))
         return false;
     int64_t first_id = ask(file, "SELECT reserved_id FROM runs") - JOURNAL_RESERVED_IDS;

@@ -265,6 +265,19 @@ def test_a_will_follows_its_clients_large_message(start_broker, link_to):
     assert [message.topic for message in subscriber.receive_many(2)] == ["m/image", "m/gone"]
 
 
+def test_a_will_follows_it_in_the_far_ends_queue_too(start_broker, make_broker):
+    cloud = start_broker()
+    edge = Watched(make_broker(connection(cloud.port, "topic m/# out 1")))
+    subscriber = cloud.connect("kept", clean=False)
+    subscriber.subscribe("m/#")
+    subscriber.disconnect()
+    camera = edge.broker.connect("camera", will=Will("m/gone", b"camera"))
+    camera.publish("m/image", noise(100_000))
+    camera.reset()
+    wait_until(lambda: figure(edge, "sent") == 2, "both to cross")
+    assert [message.topic for message in cloud.connect("kept", clean=False).receive_many(2)] == ["m/image", "m/gone"]
+
+
 def test_a_message_that_expires_in_the_outbox_is_counted(make_broker):
     cloud = make_broker()
     edge = Watched(make_broker(connection(cloud.port, "topic m/# out 1")))

@@ -36,7 +36,7 @@ def test_the_journal_alone_brings_messages_back(start_broker, tmp_path, persiste
     lasting_subscriber(cloud)
     cloud.stop()
     config = f"autosave_interval 1\nautosave_on_changes true\n{connection(cloud.port, 'topic m/# out 2')}"
-    edge = start_broker(config, persistence=persistence, spool_dir=tmp_path)
+    edge = start_broker(config, persistence=persistence, **({} if persistence else {"spool_dir": tmp_path}))
     sent = []
     for kill in (True, False, True):
         publisher = edge.connect("sensor", clean=False)
@@ -273,3 +273,13 @@ def test_a_connected_bridge_with_no_room_pauses_its_publisher(start_broker, make
         assert len(sent) < 15
         link.allow(math.inf)
         assert through_the_end(subscriber, publisher) == sent
+
+
+def test_a_reload_during_an_outage_loses_nothing(make_broker, tmp_path):
+    config = connection(make_broker().port, "topic m/# out 1", "restart_timeout 600", "bridge_reload_type immediate")
+    edge = Watched(make_broker(config, spool_dir=tmp_path))
+    publisher = edge.broker.connect()
+    publisher.publish("m/a", "before")
+    edge.broker.reload()
+    publisher.publish("m/a", "after")
+    assert figure(edge, "backlog_messages") == 2
