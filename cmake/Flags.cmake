@@ -21,7 +21,7 @@ add_library(lanes_flags INTERFACE)
 target_compile_definitions(lanes_flags INTERFACE _GNU_SOURCE)
 target_compile_options(lanes_flags INTERFACE -std=c11 -Wall -Wextra -Werror -fPIC)
 
-if(LANES_SANITIZE)
+if(LANES_SANITIZE OR LANES_FUZZ)
     # GCC's manual advises this: instrumented code draws false warnings. The plain build catches the true ones.
     target_compile_options(lanes_flags INTERFACE -Wno-error)
 endif()
