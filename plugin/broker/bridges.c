@@ -22,8 +22,11 @@ static void adopt_bridges(struct timer *timer)
 {
     struct bridges *bridges = container_of(timer, struct bridges, start_timer);
     mosquitto_apply_on_all_clients(adopt_bridge, bridges);
-    for (struct peer *peer = bridges->by_id; peer; peer = peer->by_id.next)
+    for (struct peer *peer = bridges->by_id; peer; peer = peer->by_id.next) {
+        peer_session_restore(peer);
         peer_review_soon(peer);
+    }
+    bridges->started = true;
 }
 
 int bridges_start(struct lanes *lanes)

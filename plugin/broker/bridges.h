@@ -12,6 +12,8 @@ void bridges_stop(struct lanes *lanes);
 void bridges_session_new(struct subscriber *subscriber);
 void bridges_session_free(struct subscriber *subscriber);
 void bridges_connected(struct subscriber *subscriber, const mosquitto_property *properties);
+void bridges_subscription_changes(struct subscriber *subscriber, const struct mosquitto_subscription *subscription,
+                                  bool added);
 /* These two are for a subscriber that has a peer. The first is for `next`, and returns true if it sent a packet. */
 bool bridges_send(struct subscriber *subscriber);
 void bridges_disconnected(struct subscriber *subscriber);

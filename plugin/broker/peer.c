@@ -165,6 +165,7 @@ void peer_free(struct peer *peer)
     sender_recall(&peer->sender);
     outbox_clear(&peer->outbox);
     receiver_free(&peer->receiver);
+    peer_session_free_found(peer);
     retained_clear(&peer->retained);
     HASH_DELETE(by_id, bridges->by_id, peer);
     HASH_DELETE(by_number, bridges->by_number, peer);
@@ -225,7 +226,7 @@ static instant_t let_go(struct peer *peer)
 
 static bool holds_nothing(const struct peer *peer)
 {
-    return !peer->outbox.flows && !peer->receiver.marks && !peer->subscriber;
+    return !peer->outbox.flows && !peer->receiver.marks && !peer->subscriber && !peer->session_is_stored;
 }
 
 /* Returns 0 if the peer is gone.
@@ -235,6 +236,8 @@ static instant_t expire(struct peer *peer)
     struct lanes *lanes = peer->bridges->lanes;
     int64_t away_s = time(NULL) - peer->seen_at_s;
     int64_t remember_s = later(peer->keep_s, lanes->options.bridge_expiry / SECOND);
+    if (away_s > peer->keep_s || (peer->bridges->started && !mosquitto_client(peer->client_id)))
+        peer_session_forget(peer);
     if (away_s > peer->keep_s && peer->outbox.flows) {
         uint64_t count = peer->outbox.all.messages;
         peer_discard_all(peer, DISCARD_SESSION_ENDED);

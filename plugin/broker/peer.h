@@ -6,6 +6,7 @@
  *   peer_retained.c  which retained ones it has had
  *   peer_out.c       messages on their way out
  *   peer_in.c        messages from it
+ *   peer_session.c   its subscriptions here, across a restart
  *   peer_journal.c   what is stored
  *   peer_report.c    figures and log lines */
 #ifndef LANES_BROKER_PEER_H
@@ -55,6 +56,8 @@ struct peer {
     int64_t seen_at_s; /* 0 while it is connected, or is in this broker's configuration */
     int64_t keep_s;    /* How long its messages outlast a connection */
     struct retained *retained;
+    bool session_is_stored;
+    struct found_session *found_session; /* From the journal, until the first turn */
 
     struct outbox outbox;
     struct sender sender;
@@ -103,7 +106,7 @@ struct bridges {
     struct peer *settling;
     struct timer journal_timer, start_timer;
     char open_error[JOURNAL_ERROR_BYTES];
-    bool journal_timer_is_soon, logged_open, logged_failure, stopping;
+    bool journal_timer_is_soon, logged_open, logged_failure, started, stopping;
 
     /* A message is offered to all its bridges in a row, and they share one copy. */
     struct body *last_body;
@@ -171,6 +174,16 @@ void peer_in_follow(struct peer *peer, struct subscriber *subscriber);
 void peer_in_unfollow(struct peer *peer);
 uint64_t peer_in_room(struct peer *peer);
 
+/* peer_session.c */
+void peer_session_connected(struct peer *peer, const struct mosquitto_client_terms *terms);
+void peer_session_forget(struct peer *peer);
+/* Both take a record of the journal, and return false if they cannot. */
+bool peer_session_found(struct peer *peer, const int64_t *values, const char *username);
+bool peer_session_found_subscription(struct peer *peer, const int64_t *values, const char *filter);
+void peer_session_free_found(struct peer *peer);
+/* For the first turn: Mosquitto has restored what it has, and has read no socket. */
+void peer_session_restore(struct peer *peer);
+
 /* peer_journal.c */
 extern const struct shelf peer_shelf;
 /* NULL if bridges are to have no journal. */
@@ -183,6 +196,8 @@ void peer_journal_soon(struct bridges *bridges);
 /* `body` may be NULL. Returns the commit that the step belongs to. */
 uint64_t peer_journal_add(struct bridges *bridges, struct journal_step step, struct body *body,
                           enum journal_urgency urgency);
+void peer_journal_add_text(struct bridges *bridges, struct journal_step step, const char *text,
+                           enum journal_urgency urgency);
 uint64_t peer_journal_new_id(struct bridges *bridges);
 void peer_journal_save(struct peer *peer);
 /* One of the steps whose only value is the peer. */

@@ -98,6 +98,18 @@ uint64_t peer_journal_add(struct bridges *bridges, struct journal_step step, str
     return journal_status(bridges->journal)->gathering;
 }
 
+void peer_journal_add_text(struct bridges *bridges, struct journal_step step, const char *text,
+                           enum journal_urgency urgency)
+{
+    size_t length = strlen(text);
+    struct body *body = body_adopt(peer_journal_memory(bridges), malloc(sizeof(*body) + length + 1), length);
+    if (!body)
+        give_up();
+    memcpy(body->data, text, length + 1);
+    peer_journal_add(bridges, step, body, urgency);
+    body_release(body);
+}
+
 uint64_t peer_journal_new_id(struct bridges *bridges)
 {
     uint64_t id = bridges->next_id++;
@@ -117,18 +129,12 @@ void peer_journal_save(struct peer *peer)
     struct bridges *bridges = peer->bridges;
     if (!bridges->durable || !bridges->journal)
         return;
-    size_t length = strlen(peer->client_id);
-    struct body *id = body_adopt(peer_journal_memory(bridges), malloc(sizeof(*id) + length + 1), length);
-    if (!id)
-        give_up();
-    memcpy(id->data, peer->client_id, length);
     struct journal_step step = {
         JOURNAL_PEER,
         .values = {peer->number, (int64_t)peer->stream, (int64_t)peer->receiver.stream, (int64_t)peer->far_run,
                    peer->ordinary, peer->seen_at_s, peer->keep_s},
     };
-    peer_journal_add(bridges, step, id, JOURNAL_PROMPT);
-    body_release(id);
+    peer_journal_add_text(bridges, step, peer->client_id, JOURNAL_PROMPT);
 }
 
 static void put(void *context, const struct parcel *parcel)
@@ -228,14 +234,18 @@ static bool restore_peer(struct bridges *bridges, const int64_t *values, const c
     return peer->stream != 0;
 }
 
-static bool found(void *context, enum journal_record_kind kind, const int64_t *values, const char *client_id)
+static bool found(void *context, enum journal_record_kind kind, const int64_t *values, const char *text)
 {
     struct bridges *bridges = context;
     if (kind == JOURNAL_FOUND_PEER)
-        return restore_peer(bridges, values, client_id);
+        return restore_peer(bridges, values, text);
     struct peer *peer = peer_numbered(bridges, values[0]);
     if (!peer)
         return false;
+    if (kind == JOURNAL_FOUND_SESSION)
+        return peer_session_found(peer, values, text);
+    if (kind == JOURNAL_FOUND_SUBSCRIPTION)
+        return peer_session_found_subscription(peer, values, text);
     if (kind == JOURNAL_FOUND_MARK)
         return receiver_restore_mark(&peer->receiver, (uint32_t)values[1], (uint64_t)values[2]);
     if (kind == JOURNAL_FOUND_FLOW) {
@@ -255,15 +265,14 @@ static bool found(void *context, enum journal_record_kind kind, const int64_t *v
 bool peer_journal_open(struct bridges *bridges)
 {
     const struct memory *memory = bridges->lanes->memory;
+    const char *spool_folder = has_disk(memory) ? memory->spool_folder : NULL;
     const char *folder = peer_journal_folder(bridges->lanes);
-    if (folder && !has_disk(memory) && !journal_exists(folder))
+    if (folder && !spool_folder && !journal_exists(folder))
         folder = NULL;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     struct journal_settings settings = {
-        .folder = folder             ? folder
-                  : has_disk(memory) ? memory->spool_folder
-                                     : NULL,
+        .folder = folder ? folder : spool_folder,
         .durable = bridges->durable = folder != NULL,
         .headroom_bytes = offsetof(struct body, data),
         .now_ms = (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000,

@@ -85,6 +85,7 @@ void bridges_connected(struct subscriber *subscriber, const mosquitto_property *
     if (terms.clean_start && !terms.bridge_name)
         peer_discard_all(peer, DISCARD_SESSION_ENDED);
     peer_set_terms(peer, !agreed, keep_s_for(lanes, &terms));
+    peer_session_connected(peer, &terms);
 
     peer->online = peer->outbox.online = true;
     peer->counters.connections++;

@@ -83,9 +83,11 @@ static int on_subscription(int event, void *event_data, void *userdata)
     if (!subscriber)
         return MOSQ_ERR_SUCCESS;
     measure_subscriptions_changed(subscriber);
-    sync_subscription_changes(subscriber, event == MOSQ_EVT_SUBSCRIBE
-                                              ? ((struct mosquitto_evt_subscribe *)event_data)->data.topic_filter
-                                              : ((struct mosquitto_evt_unsubscribe *)event_data)->data.topic_filter);
+    const struct mosquitto_subscription *subscription = event == MOSQ_EVT_SUBSCRIBE
+                                                            ? &((struct mosquitto_evt_subscribe *)event_data)->data
+                                                            : &((struct mosquitto_evt_unsubscribe *)event_data)->data;
+    sync_subscription_changes(subscriber, subscription->topic_filter);
+    bridges_subscription_changes(subscriber, subscription, event == MOSQ_EVT_SUBSCRIBE);
     return MOSQ_ERR_SUCCESS;
 }
 

@@ -17,20 +17,25 @@
 
 /* Each with its values, and then its bytes. A message is: id, flow, key, flags, expires_at, after_id. */
 enum journal_step_kind {
-    JOURNAL_PUT,            /* peer, a message; its body */
-    JOURNAL_ERASE,          /* id */
-    JOURNAL_ERASE_AFTER,    /* peer, flow, id */
-    JOURNAL_FETCH,          /* peer, flow, after this id, bytes wanted, bytes of a big body, whether to take one */
-    JOURNAL_SET_ASIDE,      /* peer, id, reason, time; its body */
-    JOURNAL_PEER,           /* peer, stream, far stream, far run, ordinary, last seen, expiry; client id */
-    JOURNAL_MARK,           /* peer, flow, id */
-    JOURNAL_RETAINED,       /* peer, key, id, store id */
-    JOURNAL_ERASE_RETAINED, /* peer, key */
-    JOURNAL_RESERVE_IDS,    /* all below this id */
-    JOURNAL_CLEAR_MARKS,    /* peer */
-    JOURNAL_CLEAR_RETAINED, /* peer */
-    JOURNAL_CLEAR_MESSAGES, /* peer */
-    JOURNAL_ERASE_PEER,     /* peer */
+    JOURNAL_PUT,                 /* peer, a message; its body */
+    JOURNAL_ERASE,               /* id */
+    JOURNAL_ERASE_AFTER,         /* peer, flow, id */
+    JOURNAL_FETCH,               /* peer, flow, after this id, bytes wanted, bytes of a big body, whether to take one */
+    JOURNAL_SET_ASIDE,           /* peer, id, reason, time; its body */
+    JOURNAL_PEER,                /* peer, stream, far stream, far run, ordinary, last seen, expiry; client id */
+    JOURNAL_SESSION,             /* peer, listener port, whether it has a user name; user name */
+    JOURNAL_SUBSCRIBE,           /* peer, options, identifier; filter */
+    JOURNAL_UNSUBSCRIBE,         /* peer; filter */
+    JOURNAL_MARK,                /* peer, flow, id */
+    JOURNAL_RETAINED,            /* peer, key, id, store id */
+    JOURNAL_ERASE_RETAINED,      /* peer, key */
+    JOURNAL_RESERVE_IDS,         /* all below this id */
+    JOURNAL_CLEAR_MARKS,         /* peer */
+    JOURNAL_CLEAR_RETAINED,      /* peer */
+    JOURNAL_CLEAR_MESSAGES,      /* peer */
+    JOURNAL_CLEAR_SUBSCRIPTIONS, /* peer */
+    JOURNAL_ERASE_SESSION,       /* peer */
+    JOURNAL_ERASE_PEER,          /* peer */
     JOURNAL_STEP_KINDS,
 };
 
@@ -67,10 +72,12 @@ struct journal_step {
 
 /* What an earlier run left. A peer comes before all that is its own. */
 enum journal_record_kind {
-    JOURNAL_FOUND_PEER,     /* As JOURNAL_PEER */
-    JOURNAL_FOUND_FLOW,     /* peer, flow, key, messages, bytes */
-    JOURNAL_FOUND_MARK,     /* As JOURNAL_MARK */
-    JOURNAL_FOUND_RETAINED, /* As JOURNAL_RETAINED */
+    JOURNAL_FOUND_PEER,         /* As JOURNAL_PEER */
+    JOURNAL_FOUND_FLOW,         /* peer, flow, key, messages, bytes */
+    JOURNAL_FOUND_MARK,         /* As JOURNAL_MARK */
+    JOURNAL_FOUND_RETAINED,     /* As JOURNAL_RETAINED */
+    JOURNAL_FOUND_SESSION,      /* As JOURNAL_SESSION */
+    JOURNAL_FOUND_SUBSCRIPTION, /* As JOURNAL_SUBSCRIBE */
     JOURNAL_RECORD_KINDS,
 };
 
@@ -81,7 +88,7 @@ struct journal_settings {
     int64_t now_ms; /* Since 1970 */
     void *context;
     /* Returns false if out of memory. */
-    bool (*found)(void *context, enum journal_record_kind kind, const int64_t *values, const char *client_id);
+    bool (*found)(void *context, enum journal_record_kind kind, const int64_t *values, const char *text);
     /* Called on the caller's thread, in order, for each step with an owner. */
     void (*done)(void *context, struct journal_step *step);
 };

@@ -31,6 +31,9 @@ static const char schema[] = "PRAGMA application_id = " TEXT(APPLICATION_ID) "; 
                     "CREATE TABLE runs(reserved_id, crashes, running); INSERT INTO runs VALUES(0, 0, 0);"
                     "CREATE TABLE peers(peer INTEGER PRIMARY KEY, stream, far_stream, far_run, ordinary, seen_at, "
                     "expiry, client_id);"
+                    "CREATE TABLE sessions(peer INTEGER PRIMARY KEY, listener_port, has_username, username);"
+                    "CREATE TABLE subscriptions(peer, options, identifier, filter, PRIMARY KEY(peer, filter)) "
+                    "WITHOUT ROWID;"
                     "CREATE TABLE messages(id INTEGER PRIMARY KEY, peer, flow, key, flags, expires_at, after_id, "
                     "bytes, body);"
                     "CREATE INDEX flows ON messages(peer, flow, id, bytes);"
@@ -53,6 +56,9 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
                        "FROM messages WHERE peer = ?1 AND flow = ?2 AND id > ?3 ORDER BY id"),
     [JOURNAL_SET_ASIDE] = "INSERT INTO set_aside SELECT NULL, client_id, ?2, ?3, ?4, ?8 FROM peers WHERE peer = ?1",
     [JOURNAL_PEER] = "REPLACE INTO peers VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7, CAST(?8 AS TEXT))",
+    [JOURNAL_SESSION] = "REPLACE INTO sessions VALUES(?1, ?2, ?3, CAST(?8 AS TEXT))",
+    [JOURNAL_SUBSCRIBE] = "REPLACE INTO subscriptions VALUES(?1, ?2, ?3, CAST(?8 AS TEXT))",
+    [JOURNAL_UNSUBSCRIBE] = "DELETE FROM subscriptions WHERE peer = ?1 AND filter = CAST(?8 AS TEXT)",
     [JOURNAL_MARK] = "REPLACE INTO marks VALUES(?1, ?2, ?3)",
     [JOURNAL_RETAINED] = "REPLACE INTO retained VALUES(?1, ?2, ?3, ?4)",
     [JOURNAL_ERASE_RETAINED] = "DELETE FROM retained WHERE peer = ?1 AND key = ?2",
@@ -60,9 +66,12 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
     [JOURNAL_CLEAR_MARKS] = "DELETE FROM marks WHERE peer = ?1",
     [JOURNAL_CLEAR_RETAINED] = "DELETE FROM retained WHERE peer = ?1",
     [JOURNAL_CLEAR_MESSAGES] = "DELETE FROM messages WHERE peer = ?1",
+    [JOURNAL_CLEAR_SUBSCRIPTIONS] = "DELETE FROM subscriptions WHERE peer = ?1",
+    [JOURNAL_ERASE_SESSION] = "DELETE FROM sessions WHERE peer = ?1",
     [JOURNAL_ERASE_PEER] = "DELETE FROM peers WHERE peer = ?1",
 };
 
+/* A record's text, if it has one, is its last column. */
 static const char *const record_sql[JOURNAL_RECORD_KINDS] = {
     [JOURNAL_FOUND_PEER] = "SELECT * FROM peers",
     [JOURNAL_FOUND_FLOW] = ("SELECT peer, flow, (SELECT key FROM messages WHERE id = newest), count, total FROM "
@@ -70,6 +79,8 @@ static const char *const record_sql[JOURNAL_RECORD_KINDS] = {
                             "FROM messages GROUP BY peer, flow)"),
     [JOURNAL_FOUND_MARK] = "SELECT * FROM marks",
     [JOURNAL_FOUND_RETAINED] = "SELECT * FROM retained",
+    [JOURNAL_FOUND_SESSION] = "SELECT * FROM sessions",
+    [JOURNAL_FOUND_SUBSCRIPTION] = "SELECT * FROM subscriptions",
 };
 
 struct journal_file {
@@ -159,9 +170,8 @@ static bool read_back(struct journal_file *file, const struct journal_settings *
             int64_t values[JOURNAL_STEP_VALUES] = {0};
             for (int i = 0; i < JOURNAL_STEP_VALUES && i < sqlite3_column_count(query); i++)
                 values[i] = sqlite3_column_int64(query, i);
-            const unsigned char *client_id =
-                kind == JOURNAL_FOUND_PEER ? sqlite3_column_text(query, JOURNAL_STEP_VALUES) : NULL;
-            if (!settings->found(settings->context, kind, values, client_id ? (const char *)client_id : ""))
+            const unsigned char *text = sqlite3_column_text(query, sqlite3_column_count(query) - 1);
+            if (!settings->found(settings->context, kind, values, text ? (const char *)text : ""))
                 break;
         }
         if (result != SQLITE_DONE)
