@@ -22,11 +22,13 @@ static void adopt_bridges(struct timer *timer)
 {
     struct bridges *bridges = container_of(timer, struct bridges, start_timer);
     mosquitto_apply_on_all_clients(adopt_bridge, bridges);
+    bridges->started = true;
     for (struct peer *peer = bridges->by_id; peer; peer = peer->by_id.next) {
         peer_session_restore(peer);
+        if (peer_is_abandoned(peer))
+            peer_report_abandoned(peer);
         peer_review_soon(peer);
     }
-    bridges->started = true;
 }
 
 int bridges_start(struct lanes *lanes)

@@ -106,6 +106,11 @@ const char *peer_bridge_name(const struct peer *peer)
     return terms.bridge_name;
 }
 
+bool peer_is_abandoned(const struct peer *peer)
+{
+    return peer->outgoing && peer->bridges->started && !peer_bridge_name(peer);
+}
+
 void peer_adopt_bridge(struct bridges *bridges, const struct mosquitto *client)
 {
     struct mosquitto_client_terms terms;
@@ -117,6 +122,7 @@ void peer_adopt_bridge(struct bridges *bridges, const struct mosquitto *client)
         return;
     if (mosquitto_client_session(client))
         peer_attach(peer, mosquitto_client_session(client));
+    peer->outgoing = true;
     peer_set_terms(peer, peer->ordinary, terms.clean_start ? 0 : bridges->lanes->options.bridge_expiry / SECOND);
 }
 
@@ -224,9 +230,16 @@ static instant_t let_go(struct peer *peer)
     return NEVER;
 }
 
+/* Mosquitto restores a bridge's session for ever, whether or not it is still configured. */
+static bool has_abandoned_session(const struct peer *peer)
+{
+    return peer_is_abandoned(peer) && !peer->ordinary && mosquitto_client(peer->client_id);
+}
+
 static bool holds_nothing(const struct peer *peer)
 {
-    return !peer->outbox.flows && !peer->receiver.marks && !peer->subscriber && !peer->session_is_stored;
+    return !peer->outbox.flows && !peer->receiver.marks && !peer->subscriber && !peer->session_is_stored &&
+           !has_abandoned_session(peer);
 }
 
 /* Returns 0 if the peer is gone.
@@ -236,7 +249,7 @@ static instant_t expire(struct peer *peer)
     struct lanes *lanes = peer->bridges->lanes;
     int64_t away_s = time(NULL) - peer->seen_at_s;
     int64_t remember_s = later(peer->keep_s, lanes->options.bridge_expiry / SECOND);
-    if (away_s > peer->keep_s || (peer->bridges->started && !mosquitto_client(peer->client_id)))
+    if (away_s > peer->keep_s || !mosquitto_client(peer->client_id))
         peer_session_forget(peer);
     if (away_s > peer->keep_s && peer->outbox.flows) {
         uint64_t count = peer->outbox.all.messages;
@@ -253,7 +266,11 @@ static instant_t expire(struct peer *peer)
                   away_s);
     peer_discard_all(peer, DISCARD_SESSION_ENDED);
     peer_journal_clear(peer, JOURNAL_CLEAR_MARKS);
-    peer_journal_clear(peer, JOURNAL_ERASE_PEER);
+    /* Persistence may bring the session back, so the record stays until a start finds none. */
+    if (has_abandoned_session(peer))
+        mosquitto_persist_client_delete(peer->client_id);
+    else
+        peer_journal_clear(peer, JOURNAL_ERASE_PEER);
     peer_free(peer);
     return 0;
 }
@@ -262,6 +279,9 @@ static void review(struct timer *timer)
 {
     struct peer *peer = container_of(timer, struct peer, timer);
     struct lanes *lanes = peer->bridges->lanes;
+    /* The first turn has every peer reviewed, once it is known which have sessions. */
+    if (!peer->bridges->started)
+        return;
     peer_in_settle(peer);
     instant_t due = peer_report_review(peer);
     if (peer->online) {

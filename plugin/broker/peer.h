@@ -52,6 +52,7 @@ struct peer {
     /* Stored */
     int64_t number;
     uint64_t stream, far_run;
+    bool outgoing;     /* It has or had a connection block in this broker */
     bool ordinary;     /* When last connected, it did not speak the protocol */
     int64_t seen_at_s; /* 0 while it is connected, or is in this broker's configuration */
     int64_t keep_s;    /* How long its messages outlast a connection */
@@ -128,6 +129,8 @@ struct peer *peer_for(struct bridges *bridges, const char *client_id);
 void peer_adopt_bridge(struct bridges *bridges, const struct mosquitto *client);
 /* Of its connection block; NULL if it has none in this broker. */
 const char *peer_bridge_name(const struct peer *peer);
+/* Its connection block has been renamed or removed. */
+bool peer_is_abandoned(const struct peer *peer);
 void peer_attach(struct peer *peer, struct subscriber *subscriber);
 void peer_detach(struct peer *peer);
 void peer_free(struct peer *peer);
@@ -211,6 +214,7 @@ size_t *peer_journal_memory(struct bridges *bridges);
 /* peer_report.c */
 const char *peer_name(const struct peer *peer);
 struct bridge_figures peer_figures(const struct peer *peer);
+void peer_report_abandoned(const struct peer *peer);
 void peer_report_connected(struct peer *peer);
 instant_t peer_report_review(struct peer *peer);
 void peer_note_topic(char noted[NOTED_TOPIC_BYTES], struct span topic);

@@ -26,6 +26,11 @@ enum {
     STORED_RETAIN = 0x04
 };
 
+enum {
+    PEER_ORDINARY = 0x01,
+    PEER_OUTGOING = 0x02
+};
+
 size_t *peer_journal_memory(struct bridges *bridges)
 {
     return &bridges->lanes->memory->bridge_bytes;
@@ -132,7 +137,8 @@ void peer_journal_save(struct peer *peer)
     struct journal_step step = {
         JOURNAL_PEER,
         .values = {peer->number, (int64_t)peer->stream, (int64_t)peer->receiver.stream, (int64_t)peer->far_run,
-                   peer->ordinary, peer->seen_at_s, peer->keep_s},
+                   (peer->ordinary ? PEER_ORDINARY : 0) | (peer->outgoing ? PEER_OUTGOING : 0), peer->seen_at_s,
+                   peer->keep_s},
     };
     peer_journal_add_text(bridges, step, peer->client_id, JOURNAL_PROMPT);
 }
@@ -230,7 +236,8 @@ static bool restore_peer(struct bridges *bridges, const int64_t *values, const c
     peer->receiver.stream = (uint64_t)values[2];
     peer->far_run = (uint64_t)values[3];
     peer->seen_at_s = values[5];
-    peer_set_terms(peer, values[4], values[6]);
+    peer->outgoing = values[4] & PEER_OUTGOING;
+    peer_set_terms(peer, values[4] & PEER_ORDINARY, values[6]);
     return peer->stream != 0;
 }
 

@@ -84,6 +84,7 @@ void bridges_connected(struct subscriber *subscriber, const mosquitto_property *
     peer->accepted = NULL;
     if (terms.clean_start && !terms.bridge_name)
         peer_discard_all(peer, DISCARD_SESSION_ENDED);
+    peer->outgoing = terms.bridge_name != NULL;
     peer_set_terms(peer, !agreed, keep_s_for(lanes, &terms));
     peer_session_connected(peer, &terms);
 

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "broker/peer.h"
 
@@ -90,6 +91,19 @@ static void begin_catch_up(struct peer *peer)
     instant_t now = peer->bridges->lanes->now;
     uint64_t done = done_bytes(peer);
     peer->catch_up = (struct catch_up){now, done, {now, now}, {done, done}, false};
+}
+
+void peer_report_abandoned(const struct peer *peer)
+{
+    int64_t left_s = peer->keep_s - (peer->seen_at_s ? time(NULL) - peer->seen_at_s : 0);
+    bool has_session = !peer->ordinary && mosquitto_client(peer->client_id);
+    if (left_s < 0 || (!peer->outbox.flows && !has_session))
+        return;
+    char size[UNIT_TEXT_SIZE];
+    lanes_log(MOSQ_LOG_WARNING,
+              "Bridge %s is no longer configured, and takes no new messages. %" PRIu64
+              " message(s), %s, wait another %" PRId64 " s for a connection with that local_clientid.",
+              peer->client_id, peer->outbox.all.messages, format_remaining(size, peer), left_s);
 }
 
 void peer_report_connected(struct peer *peer)

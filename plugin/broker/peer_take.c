@@ -133,7 +133,7 @@ uint64_t peer_take(void *session, const struct mosquitto_entry_info *info, bool 
             peer_in_follow(bridges->publishing, subscriber);
         return 0;
     }
-    if (info->on_subscribe && peer_retained_has(peer, info->msg))
+    if (peer_is_abandoned(peer) || (info->on_subscribe && peer_retained_has(peer, info->msg)))
         return 1;
 
     subscriber->counters.offered++;

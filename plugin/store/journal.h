@@ -22,7 +22,7 @@ enum journal_step_kind {
     JOURNAL_ERASE_AFTER,         /* peer, flow, id */
     JOURNAL_FETCH,               /* peer, flow, after this id, bytes wanted, bytes of a big body, whether to take one */
     JOURNAL_SET_ASIDE,           /* peer, id, reason, time; its body */
-    JOURNAL_PEER,                /* peer, stream, far stream, far run, ordinary, last seen, expiry; client id */
+    JOURNAL_PEER,                /* peer, stream, far stream, far run, flags, last seen, expiry; client id */
     JOURNAL_SESSION,             /* peer, listener port, whether it has a user name; user name */
     JOURNAL_SUBSCRIBE,           /* peer, options, identifier; filter */
     JOURNAL_UNSUBSCRIBE,         /* peer; filter */

@@ -29,8 +29,8 @@
 static const char schema[] = "PRAGMA application_id = " TEXT(APPLICATION_ID) "; PRAGMA user_version = " TEXT(
     FORMAT_VERSION) ";"
                     "CREATE TABLE runs(reserved_id, crashes, running); INSERT INTO runs VALUES(0, 0, 0);"
-                    "CREATE TABLE peers(peer INTEGER PRIMARY KEY, stream, far_stream, far_run, ordinary, seen_at, "
-                    "expiry, client_id);"
+                    "CREATE TABLE peers(peer INTEGER PRIMARY KEY, stream, far_stream, far_run, flags, seen_at, "
+                    "expiry, client_id UNIQUE);"
                     "CREATE TABLE sessions(peer INTEGER PRIMARY KEY, listener_port, has_username, username);"
                     "CREATE TABLE subscriptions(peer, options, identifier, filter, PRIMARY KEY(peer, filter)) "
                     "WITHOUT ROWID;"

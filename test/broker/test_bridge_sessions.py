@@ -6,6 +6,8 @@ import pytest
 
 from broker.bridging import FarEnd, Link, connection
 
+NO_MATCHING_SUBSCRIBERS = 0x10
+
 
 def payloads_through_the_end(far, publisher):
     far.client.subscribe("m/#", 1)
@@ -88,3 +90,44 @@ def test_an_ended_subscription_is_not_restored(start_broker, tmp_path, ending):
     broker.connect().publish("m/a", "unwanted")
     far.connect()
     assert payloads_through_the_end(far, broker.connect()) == []
+
+
+@pytest.mark.parametrize("waiting", [[], [b"old"]], ids=["empty", "backlog"])
+@pytest.mark.parametrize("persistence", ["builtin", "sqlite"])
+def test_a_renamed_connection_takes_no_new_messages(start_broker, tmp_path, persistence, waiting):
+    cloud = start_broker(persistence="builtin")
+    cloud.connect("kept", clean=False).subscribe("m/#", 1)
+    cloud.stop()
+    original = connection(cloud.port, "topic m/# out 1")
+    edge = start_broker(original, persistence=persistence, spool_dir=tmp_path)
+    edge.connect().ping()
+    for payload in waiting:
+        edge.connect().publish("m/a", payload)
+    edge.config = connection(cloud.port, "topic other/# out 1", name="renamed")
+    for _ in range(2):
+        edge.restart()
+        edge.connect().publish("m/a", "new")
+        (warning,) = edge.log_lines("no longer configured")
+        assert "Bridge local.up " in warning
+        assert f" {len(waiting)} message(s)" in warning
+    cloud.start()
+    edge.config = original
+    edge.restart()
+    edge.connect().publish("m/a", "end")
+    subscriber = cloud.connect("kept", clean=False)
+    assert list(iter(lambda: subscriber.receive().payload, b"end")) == waiting
+    assert not edge.log_lines("Bridge local.up is no longer configured")
+
+
+@pytest.mark.parametrize("persistence", ["builtin", "sqlite"])
+def test_a_removed_connection_expires_with_its_session(make_broker, start_broker, tmp_path, persistence):
+    config = connection(make_broker().port, "topic m/# out 1")
+    edge = start_broker(config, persistence=persistence, spool_dir=tmp_path, bridge_expiry="1s")
+    edge.connect().publish("m/a", "old")
+    edge.config = ""
+    edge.restart()
+    edge.wait_log("Bridge local.up has been away .* 1 message.* expired")
+    for _ in range(3):
+        publisher = edge.connect()
+        assert publisher.publish("m/a", "new") == NO_MATCHING_SUBSCRIBERS
+        edge.restart()
