@@ -5,6 +5,7 @@
 #include "broker/admission.h"
 #include "broker/discards.h"
 #include "broker/payloads.h"
+#include "broker/socket.h"
 #include "broker/sync.h"
 
 bool dispatch_socket_clear(struct subscriber *subscriber)
@@ -12,6 +13,26 @@ bool dispatch_socket_clear(struct subscriber *subscriber)
     if (subscriber->large_in_socket)
         mosquitto_client_await_drain(subscriber->client);
     return !subscriber->large_in_socket;
+}
+
+void dispatch_drained(struct subscriber *subscriber)
+{
+    struct socket_state socket;
+    subscriber->large_in_socket = false;
+    /* With no small messages there is nobody to spare the queue. */
+    if (!subscriber->queue.large || admission_small_per_s(subscriber) == 0 ||
+        !socket_read_state(mosquitto_client_socket(subscriber->client), &socket))
+        return;
+    struct own_queue_reading reading = {
+        .bytes_on_their_way = (uint64_t)later(0, (int64_t)socket.outstanding_bytes - socket.sacked_bytes),
+        .bytes_per_s = (double)socket.delivery_bytes_per_s,
+        .round_trip = socket.round_trip,
+        .least_round_trip = socket.least_round_trip,
+    };
+    /* The loop may sleep this much too long. */
+    duration_t wait = own_queue_length(&subscriber->own_queue, &reading) - 2 * MILLISECOND;
+    if (wait > 0)
+        subscriber->link_clear_at = lanes_read_clock(subscriber->lanes) + wait;
 }
 
 static struct entry *entry_of(struct queue_entry *queued)
@@ -56,6 +77,7 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
 {
     struct queue_entry *large = subscriber->queue.large;
     measure_check_probe(subscriber);
+    bool queueing = subscriber->lanes->now < subscriber->link_clear_at;
     struct situation situation = {
         .queue = &subscriber->queue,
         .allowance = &subscriber->allowance,
@@ -65,13 +87,15 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
         .small_per_s = admission_small_per_s(subscriber),
         .free_slots = free_slots,
         .large_bytes_in_flight = subscriber->large_bytes_in_flight,
-        .large_in_socket = !dispatch_socket_clear(subscriber),
+        .large_in_socket = !dispatch_socket_clear(subscriber) || queueing,
         /* Holding must not be what fills memory. */
         .released_through = memory_is_full(subscriber->lanes->memory) ? INT64_MAX : subscriber->released_through,
         .now = subscriber->lanes->now,
     };
     situation.probe_awaited_until = measure_awaited_until(subscriber, &situation.settings);
     struct choice choice = choose(&situation);
+    if (queueing)
+        choice.until = earlier(choice.until, subscriber->link_clear_at);
 
     enum wait_reason reason = choice.large_waits;
     if (reason == WAIT_NONE && is_being_fetched(subscriber, large))

@@ -10,4 +10,6 @@ struct entry *dispatch_next(struct subscriber *subscriber, int free_slots);
 /* Whether the last large message has left the socket. If not, the subscriber is woken when it has. */
 bool dispatch_socket_clear(struct subscriber *subscriber);
 
+void dispatch_drained(struct subscriber *subscriber);
+
 #endif

@@ -59,8 +59,7 @@ static void on_removed(void *session, void *entry, enum mosquitto_entry_end end)
 
 static void on_drained(void *session)
 {
-    struct subscriber *subscriber = session;
-    subscriber->large_in_socket = false;
+    dispatch_drained(session);
 }
 
 static int64_t on_turn(void *userdata)

@@ -37,6 +37,7 @@ bool socket_read_state(int fd, struct socket_state *state)
         .unsent_bytes = info.tcpi_notsent_bytes,
         .segments = info.tcpi_data_segs_out,
         .retransmits = info.tcpi_total_retrans,
+        .delivery_bytes_per_s = info.tcpi_delivery_rate,
         .round_trip = info.tcpi_rtt,
         .least_round_trip = info.tcpi_min_rtt == UINT32_MAX ? info.tcpi_rtt : info.tcpi_min_rtt,
         .sacked_bytes = (uint64_t)info.tcpi_sacked * info.tcpi_snd_mss,

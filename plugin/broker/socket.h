@@ -12,6 +12,7 @@ struct socket_state {
     uint32_t unsent_bytes;
     uint32_t segments;    /* with data, since the connection began */
     uint32_t retransmits; /* since the connection began */
+    uint64_t delivery_bytes_per_s;
     duration_t round_trip;
     duration_t least_round_trip;
     uint64_t sacked_bytes; /* received beyond a gap */

@@ -68,6 +68,8 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     subscriber->online = true;
     subscriber->lanes->online_count++;
     subscriber->large_in_socket = false;
+    subscriber->own_queue = (struct own_queue){0};
+    subscriber->link_clear_at = 0;
     subscriber->wait_reason = WAIT_NONE;
     socket_prepare(mosquitto_client_socket(subscriber->client));
     measure_start(subscriber);

@@ -6,6 +6,7 @@
 #include "broker/measure.h"
 #include "broker/memory_state.h"
 #include "broker/pacing.h"
+#include "link/own_queue.h"
 #include "sched/choice.h"
 
 /* Kept by Mosquitto with each of the session's messages. */
@@ -51,11 +52,13 @@ struct subscriber {
     struct link_estimate link;
     struct measure measure;
     struct pacing pacing;
+    struct own_queue own_queue;
+    instant_t link_clear_at; /* when the last large message stops queueing in the network */
     struct session_memory memory;
 
     struct sync_session *sync; /* NULL unless it is a device, or has been sent a device's records */
-    struct peer *peer;        /* if it is a bridge */
-    uint32_t following_peers; /* bridges that pace their backlog by its queue */
+    struct peer *peer;         /* if it is a bridge */
+    uint32_t following_peers;  /* bridges that pace their backlog by its queue */
 
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];
