@@ -78,7 +78,8 @@ class Peer:
     def publish(self, dice: random.Random, eager: bool) -> None:
         if not self.client or len(self.unsent) > 500 * KB or (len(self.unacked) >= WINDOW and not eager):
             return
-        qos = dice.choice([0, 1, 1, 1, 2])
+        # A peer resends nothing, so a kept session would pile up QoS 2 messages that wait for their PUBREL for ever.
+        qos = dice.choice([0, 1, 1, 1, 1 if self.kept else 2])
         if qos == 2 and sum(each == 2 for _, each in self.unacked.values()) >= QOS_2_WINDOW:
             qos = 1
         ((_, least, most),) = dice.choices(SIZES, [weight for weight, _, _ in SIZES])

@@ -134,7 +134,8 @@ class Chaos:
             peer.reading = True
         quiet_rounds = 0
         while quiet_rounds < 2:
-            assert time.monotonic() < deadline, self.watched.status()
+            owed = {peer.name: (len(peer.unsent), len(peer.unacked)) for peer in self.everyone}
+            assert time.monotonic() < deadline, f"unsent bytes and unacked: {owed}\n{self.watched.status()['broker']}"
             self.connect_all()
             for _ in range(20):
                 time.sleep(STEP_S / 4)
