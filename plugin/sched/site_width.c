@@ -250,6 +250,7 @@ void site_width_neighbour(struct site_width *width, instant_t sent_at, duration_
         return;
     if (delay > width->queue / 2)
         width->neighbours_delayed++;
-    else if (delay < width->queue / 5)
+    /* Slow start's bursts queue for up to half a round trip, and a neighbour can slip in between them. */
+    else if (delay < width->queue / 5 && width->queue > width->least_round_trip / 2)
         width->neighbours_clear++;
 }

@@ -49,6 +49,7 @@ class Watched:
         """Under HOLDING, connects a congested subscriber for whom one large message on each topic is held."""
         subscriber = self.broker.connect(client_id, **arguments)
         congest(subscriber)
+        self.broker.wait_log(f"Client {re.escape(client_id)} is congested")
         publisher = self.broker.connect()
         for topic in topics:
             subscriber.subscribe(topic)

@@ -135,7 +135,8 @@ def _main(arguments: argparse.Namespace) -> None:
 def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    # SIGINT too, because a shell starts its background jobs with that ignored.
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
         if sys.argv[1:] and sys.argv[1] in COMMANDS:
