@@ -48,8 +48,11 @@ class Watched:
     def hold(self, client_id: str, topics: Iterable[str], **arguments: Any) -> Client:
         """Under HOLDING, connects a congested subscriber for whom one large message on each topic is held."""
         subscriber = self.broker.connect(client_id, **arguments)
+        # Mosquitto cuts a log line at 1,000 bytes, which a long id fills.
+        onset = f"lanes: Client {re.escape(f'{client_id} is congested'[:200])}"
+        earlier = len(self.broker.log_lines(onset))
         congest(subscriber)
-        self.broker.wait_log(f"Client {re.escape(client_id)} is congested")
+        self.broker.wait_log(onset, earlier + 1)
         publisher = self.broker.connect()
         for topic in topics:
             subscriber.subscribe(topic)
