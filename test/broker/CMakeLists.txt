@@ -1,6 +1,8 @@
-add_library(rewriting_plugin MODULE rewriting_plugin.c)
-set_target_properties(rewriting_plugin PROPERTIES PREFIX "")
-target_link_libraries(rewriting_plugin PRIVATE lanes_flags mosquitto_headers)
+foreach(neighbour rewriting_plugin ticking_plugin)
+    add_library(${neighbour} MODULE ${neighbour}.c)
+    set_target_properties(${neighbour} PROPERTIES PREFIX "")
+    target_link_libraries(${neighbour} PRIVATE lanes_flags mosquitto_headers)
+endforeach()
 
 add_library(faults MODULE faults.c)
 set_target_properties(faults PROPERTIES PREFIX "")

@@ -1,5 +1,7 @@
 """Lanes beside the rest of Mosquitto: bridges, shared subscriptions, listeners, ACLs and other plugins."""
 
+import time
+
 import pytest
 
 from broker.harness import BUILD, HOLDING, congest, congested_subscriber, large, not_held, relieve
@@ -108,6 +110,15 @@ def test_a_message_that_another_plugin_denies_frees_its_slot(start_broker):
     publisher.publish("m/public", large())
     assert subscriber.receive().topic == "m/public"
     broker.wait_log(r"lanes: Discarded \d+ message.* for client sub: ")
+
+
+def test_a_plugin_that_publishes_on_every_tick_does_not_spin_the_loop(start_broker):
+    subscriber = start_broker(f"plugin {BUILD}/test/broker/ticking_plugin.so").connect()
+    started = time.monotonic()
+    subscriber.subscribe("m/tick", qos=0)
+    subscriber.receive_many(20)
+    # An idle loop turns ten times a second, and a busy machine only makes that fewer.
+    assert time.monotonic() - started > 0.5
 
 
 def test_a_held_message_is_checked_against_the_acl_on_reconnecting(start_broker, tmp_path):
