@@ -18,14 +18,12 @@
 
 struct link {
     struct link *prev, *next;
-    struct chain *chain;
 };
 
-/* The waiting messages that share one key, oldest first. */
+/* The waiting messages that share one key, oldest first, in a ring through `anchor`. */
 struct chain {
     UT_hash_handle hh;
-    struct link *links;
-    enum tie tie;
+    struct link anchor;
     char key[];
 };
 
@@ -50,9 +48,14 @@ static struct ready *ready_of(const struct queue_entry *entry)
     return (struct ready *)(void *)&entry->ties->links[tie_count(entry)];
 }
 
-static struct queue_entry *owner_of(struct link *link)
+static struct queue_entry *owner_of(struct link *link, enum tie tie)
 {
-    return container_of(link - link->chain->tie, struct ties, links)->entry;
+    return container_of(link - tie, struct ties, links)->entry;
+}
+
+static bool leads(const struct queue_entry *entry, enum tie tie)
+{
+    return entry->leads >> tie & 1;
 }
 
 static struct chain *find_chain(const struct queue *queue, enum tie tie, const char *key)
@@ -73,7 +76,7 @@ static struct chain *open_chain(struct queue *queue, enum tie tie, const char *k
     if (!chain)
         return NULL;
     memcpy(chain->key, key, length + 1);
-    chain->tie = tie;
+    chain->anchor = (struct link){&chain->anchor, &chain->anchor};
     HASH_ADD_KEYPTR(hh, queue->chains[tie], chain->key, length, chain);
     if (!chain->hh.tbl) {
         free(chain);
@@ -89,11 +92,9 @@ static bool binds(const struct queue_entry *entry, enum tie tie)
 
 static bool leads_its_chains(const struct queue_entry *entry)
 {
-    for (enum tie tie = 0; tie < tie_count(entry); tie++) {
-        const struct link *link = &entry->ties->links[tie];
-        if (binds(entry, tie) && link->chain->links != link)
+    for (enum tie tie = 0; tie < tie_count(entry); tie++)
+        if (binds(entry, tie) && !leads(entry, tie))
             return false;
-    }
     return true;
 }
 
@@ -109,16 +110,26 @@ static void update_ready(struct queue *queue, struct queue_entry *entry)
         heap_push(heap, &ready_of(entry)->node, entry->sequence);
 }
 
+static void set_leads(struct queue *queue, struct link *link, enum tie tie, bool is_first)
+{
+    struct queue_entry *entry = owner_of(link, tie);
+    entry->leads = is_first ? entry->leads | 1U << tie : entry->leads & ~(1U << tie);
+    update_ready(queue, entry);
+}
+
 static void untie(struct queue *queue, struct queue_entry *entry)
 {
     if (entry->lane == LANE_SMALL)
         heap_remove(&queue->ready[entry->needs_slot], &ready_of(entry)->node);
-    for (enum tie tie = 0; tie < tie_count(entry) && entry->ties->links[tie].chain; tie++) {
-        struct link *link = &entry->ties->links[tie];
-        struct chain *chain = link->chain;
-        DL_DELETE(chain->links, link);
-        if (chain->links) {
-            update_ready(queue, owner_of(chain->links));
+    for (enum tie tie = 0; tie < tie_count(entry) && entry->ties->links[tie].next; tie++) {
+        const struct link *link = &entry->ties->links[tie];
+        link->prev->next = link->next;
+        link->next->prev = link->prev;
+        if (!leads(entry, tie))
+            continue;
+        struct chain *chain = container_of(link->prev, struct chain, anchor);
+        if (link->next != &chain->anchor) {
+            set_leads(queue, link->next, tie, true);
         } else {
             HASH_DELETE(hh, queue->chains[tie], chain);
             free(chain);
@@ -126,6 +137,7 @@ static void untie(struct queue *queue, struct queue_entry *entry)
     }
     free(entry->ties);
     entry->ties = NULL;
+    entry->leads = 0;
 }
 
 static const char *key_of(struct message_names names, enum tie tie)
@@ -144,19 +156,20 @@ static bool tie_up(struct queue *queue, struct queue_entry *entry, struct messag
         ready_of(entry)->entry = entry;
 
     for (enum tie tie = 0; tie < tie_count(entry); tie++) {
-        struct link *link = &entry->ties->links[tie];
-        link->chain = open_chain(queue, tie, key_of(names, tie));
-        if (!link->chain) {
+        struct chain *chain = open_chain(queue, tie, key_of(names, tie));
+        if (!chain) {
             untie(queue, entry);
             return false;
         }
-        if (!first) {
-            DL_APPEND(link->chain->links, link);
+        struct link *link = &entry->ties->links[tie];
+        link->prev = first ? &chain->anchor : chain->anchor.prev;
+        link->next = link->prev->next;
+        link->prev->next = link->next->prev = link;
+        if (link->prev != &chain->anchor)
             continue;
-        }
-        DL_PREPEND(link->chain->links, link);
-        if (link->next)
-            update_ready(queue, owner_of(link->next));
+        entry->leads |= 1U << tie;
+        if (link->next != &chain->anchor)
+            set_leads(queue, link->next, tie, false);
     }
     return true;
 }
@@ -172,14 +185,13 @@ static bool follows_a_chain(const struct queue *queue, const struct queue_entry 
 /* Moving forward is safe for a message that is tied to nothing but the one it replaces. */
 static bool takes_place_of(const struct queue_entry *entry, const struct queue_entry *old)
 {
-    const struct link *topic = &old->ties->links[TIE_TOPIC];
-    return entry->lane == old->lane && !entry->is_will && !entry->keep_order && topic->chain->links == topic;
+    return entry->lane == old->lane && !entry->is_will && !entry->keep_order && leads(old, TIE_TOPIC);
 }
 
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class)
 {
     struct chain *chain = class->latest_only ? find_chain(queue, TIE_TOPIC, class->topic) : NULL;
-    return chain ? owner_of(chain->links->prev) : NULL;
+    return chain ? owner_of(chain->anchor.prev, TIE_TOPIC) : NULL;
 }
 
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,

@@ -39,6 +39,7 @@ struct queue_entry {
     bool is_will : 1;
     bool keep_order : 1;
     bool waiting : 1;
+    unsigned leads : TIE_COUNT; /* a bit for each chain in which it is first */
 };
 
 struct lane_load {
