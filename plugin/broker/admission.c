@@ -19,7 +19,9 @@ static const struct message_class *class_of(struct lanes *lanes, const struct mo
         lanes->classified = msg;
         lanes->classified_id = msg->store_id;
         lanes->class = classify(&lanes->options.rules, topic_matches, msg->topic, msg->source_id, msg->payloadlen);
-        lanes_read_clock(lanes);
+        /* Small messages that arrive in one turn can share a reading. */
+        if (lanes->may_have_slept || lanes->class.lane == LANE_LARGE)
+            lanes_read_clock(lanes);
     }
     return &lanes->class;
 }

@@ -11,7 +11,8 @@ struct lanes {
     mosquitto_plugin_id_t *identifier;
     struct options options;
     struct timers timers;
-    instant_t now; /* read at each turn, and for each new message */
+    instant_t now;       /* read at each turn, and for new messages */
+    bool may_have_slept; /* since `now` was read */
     instant_t started_at;
 
     struct subscriber *subscribers; /* one per session, online or not; a utlist DL list */
@@ -41,6 +42,7 @@ struct lanes {
 
 static inline instant_t lanes_read_clock(struct lanes *lanes)
 {
+    lanes->may_have_slept = false;
     return lanes->now = clock_now();
 }
 

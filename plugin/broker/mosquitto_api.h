@@ -45,6 +45,9 @@
 
 static inline bool topic_matches(const char *filter, const char *topic)
 {
+    /* Every message meets the default filters, and nearly all differ at once. */
+    if (filter[0] != topic[0] && filter[0] != '+' && filter[0] != '#')
+        return false;
     bool matches = false;
     return mosquitto_topic_matches_sub(filter, topic, &matches) == MOSQ_ERR_SUCCESS && matches;
 }

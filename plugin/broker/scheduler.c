@@ -68,7 +68,9 @@ static int64_t on_turn(void *userdata)
     instant_t now = lanes_read_clock(lanes);
     memory_turn(lanes);
     instant_t next = timers_run(&lanes->timers, now);
-    if (status_turn(lanes))
+    bool status_has_more = status_turn(lanes);
+    lanes->may_have_slept = true;
+    if (status_has_more)
         return 0;
     return next == NEVER ? -1 : next - now;
 }
