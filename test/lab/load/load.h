@@ -35,6 +35,9 @@ struct client {
     int64_t reconnect_ns, ping_ns;
 };
 
+/* After the load, this much silence means that the rest is lost. It is twice the plugin's default max_hold. */
+#define SILENCE_NS (40 * NS_PER_S)
+
 struct publisher {
     struct client client; /* first, so that a role's callbacks can cast */
     const char *topic;
@@ -51,6 +54,7 @@ struct publisher {
     uint32_t *arrivals; /* of each message in the closed loop */
     uint64_t delivered;
     int64_t last_arrival_ns;
+    int64_t last_read_ns; /* of any of its messages' bytes */
     bool has_used_connection;
 };
 
@@ -96,6 +100,7 @@ struct load {
     int64_t zero_ns;      /* on the monotonic clock; every other time counts from it */
     int64_t now_ns;       /* as of the last read */
     int64_t last_read_ns; /* of a subscriber's PUBLISH bytes, probes aside */
+    int64_t last_paused_ns;
     int64_t worst_lag_ns; /* how late the loop has been for a deadline */
 };
 

@@ -25,8 +25,6 @@ enum {
 #define CONNECT_PATIENCE_NS (60 * NS_PER_S)
 /* Time for a doubled last message to show. */
 #define LINGER_NS (300 * NS_PER_MS)
-/* After the load, this much silence means that the rest is lost. It is twice the plugin's default max_hold. */
-#define SILENCE_NS (40 * NS_PER_S)
 
 static int timer_fd;
 static bool may_start;

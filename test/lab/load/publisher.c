@@ -94,11 +94,18 @@ static void send_due(struct publisher *publisher)
         client_flush(client);
 }
 
+/* A follower's own messages would hide the silence that ends a run with losses. */
+static bool has_fallen_silent(const struct publisher *publisher)
+{
+    const struct load *load = publisher->client.load;
+    return load->now_ns > later(later(load->duration_ns, load->last_paused_ns), publisher->last_read_ns) + SILENCE_NS;
+}
+
 int64_t publisher_run(struct publisher *publisher)
 {
     struct client *client = &publisher->client;
     int64_t now_ns = client->load->now_ns;
-    if (publisher->along && publisher_is_done(publisher->along))
+    if (publisher->along && (publisher_is_done(publisher->along) || has_fallen_silent(publisher->along)))
         publisher->stop_ns = earlier(publisher->stop_ns, now_ns);
     if (publisher->connects_per_message)
         send_on_own_connection(publisher);

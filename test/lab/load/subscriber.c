@@ -90,7 +90,9 @@ static void take_tail(struct client *client, const uint8_t *bytes, size_t length
     struct subscriber *subscriber = (struct subscriber *)client;
     if (subscriber->incoming.intact) {
         subscriber->incoming.intact = payload_matches(&subscriber->incoming.position, bytes, length);
-        client->load->last_read_ns = client->load->now_ns;
+        struct load *load = client->load;
+        load->last_read_ns = load->now_ns;
+        load->publishers[subscriber->incoming.stamp.publisher].last_read_ns = load->now_ns;
     }
     if (is_last)
         finish_message(subscriber);
@@ -164,7 +166,7 @@ void subscriber_tick(struct subscriber *subscriber)
     bool paused = load->now_ns >= subscriber->pause_ns && load->now_ns < subscriber->resume_ns;
     /* Silence during a pause is no sign that the run is over. */
     if (paused)
-        load->last_read_ns = load->now_ns;
+        load->last_paused_ns = load->last_read_ns = load->now_ns;
 
     if (client_is_closed(client)) {
         if (!paused && load->now_ns >= client->reconnect_ns)
