@@ -9,7 +9,7 @@ static int on_tick(int event, void *event_data, void *userdata)
     (void)event;
     (void)event_data;
     (void)userdata;
-    return mosquitto_broker_publish_copy(NULL, "m/tick", 0, NULL, 0, false, NULL);
+    return mosquitto_broker_publish_copy(NULL, "m/tick", 1, "t", 0, false, NULL);
 }
 
 int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, struct mosquitto_opt *options, int count)
