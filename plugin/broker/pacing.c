@@ -12,7 +12,8 @@
 /* Transfers are looked at this often per round trip, so that a turn passes on with little delay. */
 #define LOOKS_PER_ROUND_TRIP 4
 #define SHORTEST_LOOK (2 * MILLISECOND)
-/* Two system calls take about 2 us, so looking stays near 2% of the processor however many there are. */
+/* Each look is two or three system calls of about 1 us, so looking stays near 3% of the processor however many there
+ * are. */
 #define LOOK_PER_TRANSFER 100
 
 static bool name_site(const char *address, const struct site_prefix *prefix, char *name, size_t size)
@@ -50,6 +51,15 @@ static bool read_socket(struct subscriber *subscriber, struct socket_state *sock
     return is_tcp;
 }
 
+static void apply_share(struct subscriber *subscriber)
+{
+    struct pacing *pacing = &subscriber->pacing;
+    double share = site_share(&pacing->site->turns, &pacing->member);
+    if (share > 0 || pacing->is_limited)
+        socket_limit_rate(mosquitto_client_socket(subscriber->client), share);
+    pacing->is_limited = share > 0;
+}
+
 static void look_at(struct subscriber *subscriber)
 {
     struct pacing *pacing = &subscriber->pacing;
@@ -63,6 +73,8 @@ static void look_at(struct subscriber *subscriber)
         progress = (struct site_progress){
             .delivered_bytes = delivered > pacing->delivered_bytes ? delivered - pacing->delivered_bytes : 0,
             .remaining_bytes = done || delivered >= pacing->done_at_bytes ? 0 : pacing->done_at_bytes - delivered,
+            .flight_bytes = socket.outstanding_bytes - socket.unsent_bytes,
+            .window_bytes = socket.window_bytes,
             .round_trip = socket.round_trip,
             .least_round_trip = socket.least_round_trip,
             .stuck = socket.stuck,
@@ -70,6 +82,8 @@ static void look_at(struct subscriber *subscriber)
         pacing->delivered_bytes += progress.delivered_bytes;
     }
     site_report(&pacing->site->turns, &pacing->member, &progress, subscriber->lanes->now);
+    if (pacing->member.remaining_bytes == 0)
+        apply_share(subscriber);
 }
 
 static void look_soon(struct paced_site *site, duration_t round_trip)
@@ -93,6 +107,8 @@ static void look_due(struct timer *timer)
         look_at(subscriber_of(member));
     }
     site_review(&site->turns, site->lanes->now);
+    for (struct site_member *member = site->turns.sending; member; member = member->next)
+        apply_share(subscriber_of(member));
     for (struct site_member *member; (member = site_grant(&site->turns));)
         mosquitto_client_wake(subscriber_of(member)->client);
     if (site->turns.sending)
@@ -173,7 +189,8 @@ void pacing_start(struct subscriber *subscriber, uint32_t bytes)
     if (pacing->member.remaining_bytes == 0)
         pacing->delivered_bytes = socket.acked_bytes + socket.sacked_bytes;
     pacing->done_at_bytes = socket.acked_bytes + socket.outstanding_bytes + bytes;
-    site_start(&pacing->site->turns, &pacing->member, bytes, subscriber->lanes->now);
+    site_start(&pacing->site->turns, &pacing->member, bytes, socket.window_bytes, subscriber->lanes->now);
+    apply_share(subscriber);
     look_soon(pacing->site, pacing->least_round_trip);
 }
 

@@ -29,6 +29,7 @@ struct pacing {
     struct paced_site *site; /* NULL if it is in none */
     struct site_member member;
     duration_t least_round_trip;
+    bool is_limited;          /* its socket has a rate limit */
     uint64_t delivered_bytes; /* TCP's count at the last look */
     uint64_t done_at_bytes;   /* what that count is when the transfer ends */
 };

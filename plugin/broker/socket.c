@@ -51,6 +51,12 @@ bool socket_read_state(int fd, struct socket_state *state)
     return true;
 }
 
+void socket_limit_rate(int fd, double bytes_per_s)
+{
+    const uint32_t rate = bytes_per_s >= 1 && bytes_per_s < UINT32_MAX ? (uint32_t)bytes_per_s : UINT32_MAX;
+    setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
+}
+
 bool socket_has_unread(int fd)
 {
     int unread;

@@ -29,6 +29,9 @@ void socket_prepare(int fd);
 /* False if it is not TCP. */
 bool socket_read_state(int fd, struct socket_state *state);
 
+/* Has TCP space its packets out to this rate; 0 is no limit. Needs Linux 4.13, and does nothing before. */
+void socket_limit_rate(int fd, double bytes_per_s);
+
 /* Whether the client has sent something that the broker has not read yet. */
 bool socket_has_unread(int fd);
 

@@ -64,10 +64,12 @@ bool site_request(struct site *site, struct site_member *member, uint32_t bytes,
     return false;
 }
 
-void site_start(struct site *site, struct site_member *member, uint32_t bytes, instant_t now)
+void site_start(struct site *site, struct site_member *member, uint32_t bytes, uint64_t window_bytes, instant_t now)
 {
     stop_waiting(site, member);
     member->granted = false;
+    member->window_bytes = window_bytes;
+    site->window_bytes += window_bytes;
     if (member->remaining_bytes == 0)
         member->started_at = member->advanced_at = now;
     member->remaining_bytes += bytes;
@@ -97,6 +99,7 @@ void site_report(struct site *site, struct site_member *member, const struct sit
 {
     member->granted = false;
     member->remaining_bytes = progress->remaining_bytes;
+    member->window_bytes = progress->window_bytes;
     site->sample.delivered_bytes += progress->delivered_bytes;
     if (progress->delivered_bytes > 0)
         member->advanced_at = now;
@@ -112,6 +115,8 @@ void site_report(struct site *site, struct site_member *member, const struct sit
         return;
     }
     set_load(site, member, member->remaining_bytes);
+    int64_t unsent_bytes = (int64_t)member->remaining_bytes - (int64_t)progress->flight_bytes;
+    site->sample.window_bytes += (uint64_t)earlier((int64_t)member->window_bytes, later(unsent_bytes, 0));
     /* Until its first ack, TCP's round trip is from before the transfer. */
     if (member->advanced_at > member->started_at) {
         site->sample.transfers++;
@@ -125,7 +130,20 @@ void site_review(struct site *site, instant_t now)
     site->sample.load = site->load;
     site->sample.waiting = site->waiting_count > 0;
     site_width_sample(&site->width, &site->sample, now);
+    site_rate_sample(&site->rate, &site->width, &site->sample, now);
+    site->window_bytes = site->sample.window_bytes;
     site->sample = (struct site_sample){0};
+}
+
+/* In proportion to TCP's windows, so that one which is still small does not keep a share that it cannot use. */
+double site_share(const struct site *site, const struct site_member *member)
+{
+    if (member->remaining_bytes == 0)
+        return 0;
+    double limit = site_rate_limit(&site->rate, &site->width);
+    if (member->window_bytes >= site->window_bytes)
+        return limit;
+    return limit * (double)member->window_bytes / (double)site->window_bytes;
 }
 
 struct site_member *site_grant(struct site *site)

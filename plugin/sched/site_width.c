@@ -13,9 +13,8 @@
 /* Two initial windows (RFC 6928), for as long as the rate is unknown. */
 #define LEAST_LEAD_BYTES 29200
 
-/* A span is long enough for its rate to be good to about a tenth: two round trips and thirty packets. */
+/* A span is long enough for its rate to be good to about a tenth: SITE_MEASURABLE_BYTES, and this. */
 #define SPAN_ROUND_TRIPS 2
-#define SPAN_BYTES 43800
 #define SHORTEST_SPAN (10 * MILLISECOND)
 #define LONGEST_SPAN_ROUND_TRIPS 20
 
@@ -40,8 +39,7 @@ double site_width_load(const struct site_width *width, uint64_t bytes)
     return fmin(1, (double)bytes / fmax(lead_bytes, LEAST_LEAD_BYTES));
 }
 
-/* Below this, a delay may be jitter or the bursts of a transfer that is still speeding up. */
-static duration_t clear_queue(const struct site_width *width)
+duration_t site_width_clear_queue(const struct site_width *width)
 {
     return later(3 * MILLISECOND, width->least_round_trip / 5);
 }
@@ -109,7 +107,7 @@ static void judge_trial(struct site_width *width, bool settled, instant_t now)
 static void narrow_a_little(struct site_width *width, double load, duration_t queue)
 {
     if (width->rates[0] > FULL * width->top_rate)
-        narrow_to(width, fmax(load - 1, width->transfers) * (queue > 2 * clear_queue(width) ? 0.8 : 0.95));
+        narrow_to(width, fmax(load - 1, width->transfers) * (queue > 2 * site_width_clear_queue(width) ? 0.8 : 0.95));
 }
 
 static void judge_full_span(struct site_width *width, double load, duration_t queue, bool settled, instant_t now)
@@ -131,7 +129,7 @@ static void judge_full_span(struct site_width *width, double load, duration_t qu
 static void judge_empty_span(struct site_width *width, duration_t queue)
 {
     /* TCP's bursts leave a trace of a queue, which grows with the load. Far from its capacity a link shows none. */
-    double room = (double)clear_queue(width) / (double)later(queue, 1);
+    double room = (double)site_width_clear_queue(width) / (double)later(queue, 1);
     bool spacious = room > 2 * LARGEST_STEP;
     bool speeding_up = width->rates[0] > 2 * width->rates[1];
     width->trial_from = 0;
@@ -180,10 +178,10 @@ static void end_span(struct site_width *width, instant_t now)
         width->fast_at = now;
 
     if (span.had_spare_turns) {
-        judge_unpaced_span(width, load, queue > clear_queue(width), now);
+        judge_unpaced_span(width, load, queue > site_width_clear_queue(width), now);
     } else {
         width->transfer_rate = fmax(width->transfer_rate, rate / fmax(load, 1));
-        if (queue > clear_queue(width))
+        if (queue > site_width_clear_queue(width))
             judge_full_span(width, load, queue, settled, now);
         else
             judge_empty_span(width, queue);
@@ -194,7 +192,7 @@ static void end_span(struct site_width *width, instant_t now)
 static void follow_queue(struct site_width *width, duration_t queue, instant_t now)
 {
     /* Neighbours are judged only now, when the transfers' own round trips have caught up with theirs. */
-    if (queue <= clear_queue(width)) {
+    if (queue <= site_width_clear_queue(width)) {
         width->queued_since = 0;
         width->neighbours_clear = 0;
     } else if (!width->queued_since) {
@@ -239,7 +237,7 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
     span->had_spare_turns |= !sample->waiting;
     duration_t length = now - span->began;
     if (length >= later(SPAN_ROUND_TRIPS * width->least_round_trip, SHORTEST_SPAN) &&
-        (span->delivered_bytes >= SPAN_BYTES || length > LONGEST_SPAN_ROUND_TRIPS * width->round_trip))
+        (span->delivered_bytes >= SITE_MEASURABLE_BYTES || length > LONGEST_SPAN_ROUND_TRIPS * width->round_trip))
         end_span(width, now);
 }
 

@@ -21,7 +21,8 @@
 /* One look at all of a site's transfers. */
 struct site_sample {
     uint64_t delivered_bytes; /* since the last look */
-    uint32_t transfers;       /* those that the two sums are over */
+    uint64_t window_bytes;
+    uint32_t transfers; /* those that the two sums are over */
     duration_t round_trips;
     duration_t least_round_trips;
     double load;
@@ -38,6 +39,8 @@ struct site_span {
 };
 
 #define SITE_RECENT_SPANS 4
+/* Thirty packets. */
+#define SITE_MEASURABLE_BYTES 43800
 
 /* Rates are in bytes per second. */
 struct site_width {
@@ -67,6 +70,9 @@ void site_width_init(struct site_width *width);
 
 /* How much of one transfer's place so many bytes take: less than all of it when they are soon delivered. */
 double site_width_load(const struct site_width *width, uint64_t bytes);
+
+/* Below this, a delay may be jitter or the bursts of a transfer that is still speeding up. */
+duration_t site_width_clear_queue(const struct site_width *width);
 
 void site_width_sample(struct site_width *width, const struct site_sample *sample, instant_t now);
 

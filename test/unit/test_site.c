@@ -5,6 +5,7 @@
 #include "unit.h"
 
 #define MEMBERS 24
+#define FIRST_WINDOW_BYTES 14600
 
 struct network {
     double bytes_per_s;
@@ -36,7 +37,8 @@ static double wanted_rate(const struct network *network, const struct site_membe
     if (member - members < network->stalled)
         return 0;
     double rounds = (double)(now - member->started_at) / (double)network->round_trip;
-    return fmin(14600 * exp2(fmin(rounds - 1, 30)) / to_seconds(network->round_trip), 1.5 * network->bytes_per_s);
+    return fmin(FIRST_WINDOW_BYTES * exp2(fmin(rounds - 1, 30)) / to_seconds(network->round_trip),
+                1.5 * network->bytes_per_s);
 }
 
 static struct outcome burst(const struct network *network)
@@ -47,7 +49,7 @@ static struct outcome burst(const struct network *network)
     int expected = MEMBERS - network->stalled;
     for (int i = 0; i < MEMBERS; i++)
         if (site_request(&site, &members[i], network->message_bytes, now))
-            site_start(&site, &members[i], network->message_bytes, now);
+            site_start(&site, &members[i], network->message_bytes, FIRST_WINDOW_BYTES, now);
 
     for (int done = 0; done < expected;) {
         now += step;
@@ -61,8 +63,12 @@ static struct outcome burst(const struct network *network)
             double excess = (network->shared ? all_wanted : wanted) / network->bytes_per_s;
             uint64_t bytes =
                 (uint64_t)fmin(wanted / fmax(1, excess) * to_seconds(step), (double)member->remaining_bytes);
-            struct site_progress progress = {bytes, member->remaining_bytes - bytes,
-                                             network->round_trip * (excess > 1 ? 2 : 1), network->round_trip, false};
+            struct site_progress progress = {
+                .delivered_bytes = bytes,
+                .remaining_bytes = member->remaining_bytes - bytes,
+                .round_trip = network->round_trip * (excess > 1 ? 2 : 1),
+                .least_round_trip = network->round_trip,
+            };
             if (progress.remaining_bytes == 0) {
                 done++;
                 outcome.mean_s += to_seconds(now - began) / expected;
@@ -72,7 +78,7 @@ static struct outcome burst(const struct network *network)
         }
         site_review(&site, now);
         for (struct site_member *member; (member = site_grant(&site));)
-            site_start(&site, member, network->message_bytes, now);
+            site_start(&site, member, network->message_bytes, FIRST_WINDOW_BYTES, now);
     }
     now += 10 * SECOND;
     return outcome;
@@ -128,8 +134,8 @@ TEST(test_stalled_members_hold_nobody_up)
 TEST(test_oldest_message_gets_the_next_turn_and_an_unused_turn_passes_on)
 {
     begin();
-    site_start(&site, &members[0], 1000000, now);
-    site_start(&site, &members[1], 1000000, now);
+    site_start(&site, &members[0], 1000000, FIRST_WINDOW_BYTES, now);
+    site_start(&site, &members[1], 1000000, FIRST_WINDOW_BYTES, now);
     assert_false(site_request(&site, &members[2], 1000000, 20));
     assert_false(site_request(&site, &members[3], 1000000, 10));
     assert_null(site_grant(&site));
