@@ -12,8 +12,7 @@
 /* Transfers are looked at this often per round trip, so that a turn passes on with little delay. */
 #define LOOKS_PER_ROUND_TRIP 4
 #define SHORTEST_LOOK (2 * MILLISECOND)
-/* Each look is two or three system calls of about 1 us, so looking stays near 3% of the processor however many there
- * are. */
+/* A look is up to three system calls of about 1 us, so any number of transfers takes about 3% of the processor. */
 #define LOOK_PER_TRANSFER 100
 
 static bool name_site(const char *address, const struct site_prefix *prefix, char *name, size_t size)
