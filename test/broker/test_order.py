@@ -121,6 +121,15 @@ def test_urgent_and_bulk_outrank_size(start_broker):
     assert topics(subscriber.receive_many(2)) == ["m/log", "m/image"]
 
 
+@pytest.mark.parametrize("wildcard", ["#", "+/image"])
+def test_a_filter_may_begin_with_a_wildcard(start_broker, wildcard):
+    broker = start_broker(urgent=wildcard, **HOLDING)
+    subscriber = congested_subscriber(broker)
+    publisher = broker.connect()
+    publisher.publish("m/image", large())
+    assert not_held(publisher, subscriber) == ["m/image"]
+
+
 @pytest.mark.parametrize("qos", [0, 1, 2])
 def test_latest_only_replaces_a_waiting_message_on_its_own_topic(start_broker, qos):
     broker = start_broker(latest_only="m/camera/+", **HOLDING)
