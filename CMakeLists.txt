@@ -18,7 +18,6 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(websockets REQUIRED IMPORTED_TARGET libwebsockets)
 
 add_subdirectory(plugin)
-add_subdirectory(ctrl)
 add_subdirectory(sim)
 
 if(LANES_TESTS)

@@ -146,7 +146,10 @@ static instant_t send_what_is_due(struct run *run)
     while (run->tcp.unsent_bytes < LOW_WATER_BYTES && run->next_written - run->first_written < MOST_IN_FLIGHT) {
         instant_t small_at = due_at(&run->small, run->small.sent);
         instant_t large_at = due_at(&run->large, run->large.sent);
-        instant_t probe_at = policy_probe_due(&run->policy, &run->prober, &run->link, meter_running(&run->meter));
+        instant_t probe_at =
+            run->policy.policy->spares_probes
+                ? prober_due_sparingly(&run->prober, &run->link, run->policy.probe_interval, meter_running(&run->meter))
+                : prober_due(&run->prober, &run->link, run->policy.probe_interval);
         bool in_order = run->policy.policy == &stock;
 
         if (small_at <= run->now && !(in_order && large_at <= small_at)) {

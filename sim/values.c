@@ -1,6 +1,6 @@
 #include "sim/values.h"
 
-#include "sched/units.h"
+#include "base/units.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "link/time.h"
+#include "base/time.h"
 
 enum bridge_state {
     BRIDGE_DOWN,

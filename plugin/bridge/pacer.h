@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "link/time.h"
+#include "base/time.h"
 
 #define PACER_WINDOW_MAX_BYTES (8 << 20)
 

@@ -11,7 +11,7 @@
 static const char out_of_memory[] = "out of memory";
 static const char failed[] = "a message could not be published just now";
 
-static void clear_assembly(struct receiver *receiver, enum wire_lane lane)
+static void clear_assembly(struct receiver *receiver, enum flow_lane lane)
 {
     struct assembly *assembly = &receiver->assemblies[lane];
     if (assembly->payload)
@@ -22,8 +22,8 @@ static void clear_assembly(struct receiver *receiver, enum wire_lane lane)
 
 void receiver_drop_partials(struct receiver *receiver)
 {
-    clear_assembly(receiver, WIRE_LIVE);
-    clear_assembly(receiver, WIRE_BULK);
+    clear_assembly(receiver, FLOW_LIVE);
+    clear_assembly(receiver, FLOW_BULK);
 }
 
 void receiver_free(struct receiver *receiver)
@@ -51,7 +51,7 @@ static bool reserve_mark(struct receiver *receiver, uint32_t flow)
 
 bool receiver_restore_mark(struct receiver *receiver, uint32_t flow, uint64_t id)
 {
-    if (flow >= WIRE_FLOWS || !reserve_mark(receiver, flow))
+    if (flow >= FLOW_NUMBERS || !reserve_mark(receiver, flow))
         return false;
     receiver->marks[flow] = id;
     return true;
@@ -62,7 +62,7 @@ void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
     hello->known_connection = receiver->connection;
     /* The sender may have missed a refusal. It will hear it again if it sends the message again. */
     hello->settled = receiver->first_refusal ? receiver->first_refusal - 1 : receiver->settled;
-    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         struct assembly *assembly = &receiver->assemblies[lane];
         if (!assembly->payload)
             clear_assembly(receiver, lane);
@@ -89,7 +89,7 @@ bool receiver_greeted(struct receiver *receiver, const struct wire_hello *hello)
 
 static const char *add_verdict(struct receiver *receiver, uint64_t id, uint8_t code)
 {
-    if (receiver->verdict_count == WIRE_UNSETTLED_MAX_MESSAGES + WIRE_LANES)
+    if (receiver->verdict_count == WIRE_UNSETTLED_MAX_MESSAGES + FLOW_LANES)
         return "too many messages in flight";
     if (receiver->verdict_count == receiver->verdict_capacity) {
         size_t capacity = 2 * receiver->verdict_capacity + 16;
@@ -105,13 +105,13 @@ static const char *add_verdict(struct receiver *receiver, uint64_t id, uint8_t c
     return NULL;
 }
 
-static bool is_duplicate(const struct receiver *receiver, const struct wire_message *message)
+static bool is_duplicate(const struct receiver *receiver, const struct carried_message *message)
 {
     return message->id <= receiver->marks[message->flow];
 }
 
 /* Publishes a whole message, unless it has been here before. Sets `*marked` if the flow's mark must be stored. */
-static const char *deliver(struct receiver *receiver, const struct wire_message *message, bool *marked)
+static const char *deliver(struct receiver *receiver, const struct carried_message *message, bool *marked)
 {
     uint8_t verdict = 0;
     if (is_duplicate(receiver, message)) {
@@ -127,7 +127,7 @@ static const char *deliver(struct receiver *receiver, const struct wire_message 
             receiver->counters->rejected_messages++;
         } else {
             receiver->counters->received_messages++;
-            receiver->counters->received_bytes += wire_message_bytes(message);
+            receiver->counters->received_bytes += carried_message_bytes(message);
         }
     }
     return verdict && verdict != RECEIVER_FAILED ? add_verdict(receiver, message->id, verdict) : NULL;
@@ -143,7 +143,7 @@ static void store_mark(struct receiver *receiver, uint32_t flow, bool *marked)
 static const char *take_batch(struct receiver *receiver, struct wire_reader items)
 {
     const char *error = NULL;
-    struct wire_message message;
+    struct carried_message message;
     uint32_t flow = 0;
     bool marked = false;
     while (!error && wire_next_message(&items, &message)) {
@@ -156,7 +156,7 @@ static const char *take_batch(struct receiver *receiver, struct wire_reader item
     return error;
 }
 
-static bool keep_header(struct assembly *assembly, const struct wire_message *message)
+static bool keep_header(struct assembly *assembly, const struct carried_message *message)
 {
     uint8_t *header = malloc(message->topic.bytes + message->properties.bytes);
     if (!header)
@@ -181,7 +181,7 @@ static bool continues(const struct assembly *assembly, const struct wire_frame *
 
 static const char *take_open(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
 {
-    const struct wire_message *message = &frame->message;
+    const struct carried_message *message = &frame->message;
     struct assembly *assembly = &receiver->assemblies[frame->lane];
     if (frame->position.offset > 0 && !continues(assembly, frame))
         return "an OPEN resumes a message at a point that was not reached";
@@ -216,7 +216,7 @@ static const char *take_open(struct receiver *receiver, const struct wire_frame 
 
 static const char *finish_assembly(struct receiver *receiver, struct assembly *assembly, instant_t now)
 {
-    struct wire_message *message = &assembly->message;
+    struct carried_message *message = &assembly->message;
     if (message->expiry_s) {
         int64_t spent_s = (now - assembly->opened) / SECOND;
         if (spent_s >= message->expiry_s)

@@ -5,9 +5,9 @@
 #ifndef LANES_BRIDGE_RECEIVER_H
 #define LANES_BRIDGE_RECEIVER_H
 
+#include "base/time.h"
 #include "bridge/figures.h"
 #include "bridge/wire.h"
-#include "link/time.h"
 
 /* This end has failed, which says nothing about the message. The connection ends, so that it comes again. */
 #define RECEIVER_FAILED 0x03
@@ -15,11 +15,11 @@
 /* `check` and `publish` return 0, a verdict, or RECEIVER_FAILED. */
 struct receiver_hooks {
     /* Would the message be accepted? Its payload may be yet to come. */
-    uint8_t (*check)(void *context, const struct wire_message *message);
-    uint8_t (*publish)(void *context, const struct wire_message *message);
+    uint8_t (*check)(void *context, const struct carried_message *message);
+    uint8_t (*publish)(void *context, const struct carried_message *message);
     /* Room for a payload, or NULL. */
-    uint8_t *(*allocate)(void *context, enum wire_lane lane, size_t bytes);
-    void (*release)(void *context, enum wire_lane lane);
+    uint8_t *(*allocate)(void *context, enum flow_lane lane, size_t bytes);
+    void (*release)(void *context, enum flow_lane lane);
     /* A mark that must be stored before the frame that moved it is settled. */
     void (*marked)(void *context, uint32_t flow, uint64_t id);
 };
@@ -27,7 +27,7 @@ struct receiver_hooks {
 /* A sliced message on its way in. */
 struct assembly {
     struct wire_position position;
-    struct wire_message message;
+    struct carried_message message;
     uint8_t *header;  /* Owns the message's topic and properties */
     uint8_t *payload; /* NULL while the slices of a refused message are passed over */
     instant_t opened;
@@ -42,7 +42,7 @@ struct receiver {
     uint64_t stream;
     uint64_t *marks;
     size_t mark_count;
-    struct assembly assemblies[WIRE_LANES];
+    struct assembly assemblies[FLOW_LANES];
 
     uint64_t connection;      /* Whose frames `received` counts */
     uint64_t next_connection; /* From the HELLO, until a frame of it comes */

@@ -61,7 +61,7 @@ static void settle(struct sender *sender, uint64_t number)
     sender->settled = number;
 }
 
-static struct parcel *end_transfer(struct sender *sender, enum wire_lane lane)
+static struct parcel *end_transfer(struct sender *sender, enum flow_lane lane)
 {
     struct transfer *transfer = &sender->transfers[lane];
     struct parcel *parcel = transfer->parcel;
@@ -73,7 +73,7 @@ static struct parcel *end_transfer(struct sender *sender, enum wire_lane lane)
 
 void sender_recall(struct sender *sender)
 {
-    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         if (sender->transfers[lane].parcel)
             outbox_put_back(sender->outbox, end_transfer(sender, lane));
     }
@@ -101,7 +101,7 @@ void sender_greeted(struct sender *sender, const struct wire_hello *hello, uint6
     sender->connection = connection;
     sender->room = hello->room;
     sender->frame_max_bytes = smaller(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
-    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++)
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
         sender->resumable[lane] = known ? hello->partial[lane] : (struct wire_position){0};
 }
 
@@ -128,14 +128,14 @@ static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoin
     return false;
 }
 
-static bool needs_slicing(const struct sender *sender, enum wire_lane lane, const struct wire_message *message)
+static bool needs_slicing(const struct sender *sender, enum flow_lane lane, const struct carried_message *message)
 {
     size_t bytes = message->payload.bytes;
-    return message->id == sender->resumable[lane].id || !fits_frame(sender, wire_message_bytes(message)) ||
+    return message->id == sender->resumable[lane].id || !fits_frame(sender, carried_message_bytes(message)) ||
            (bytes > sender->small_bytes && bytes > sender_batch_bytes(sender));
 }
 
-static void put_open(struct sender *sender, struct wire_writer *writer, enum wire_lane lane, struct parcel *parcel,
+static void put_open(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct parcel *parcel,
                      const struct outgoing *outgoing)
 {
     struct wire_position position = {parcel->id, outgoing->edition, 0};
@@ -152,7 +152,7 @@ static void put_open(struct sender *sender, struct wire_writer *writer, enum wir
     wire_put_open(writer, sender->sent + 1, lane, &outgoing->message, &position);
 }
 
-static void put_slice(struct sender *sender, struct wire_writer *writer, enum wire_lane lane)
+static void put_slice(struct sender *sender, struct wire_writer *writer, enum flow_lane lane)
 {
     struct transfer *transfer = &sender->transfers[lane];
     struct span payload = transfer->outgoing.message.payload;
@@ -164,21 +164,21 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum wi
         add_unsettled(sender, end_transfer(sender, lane));
 }
 
-static size_t message_allowance(const struct sender *sender, enum wire_lane lane)
+static size_t message_allowance(const struct sender *sender, enum flow_lane lane)
 {
-    size_t out = HASH_COUNT(sender->unsettled) + WIRE_LANES;
+    size_t out = HASH_COUNT(sender->unsettled) + FLOW_LANES;
     /* One huge message that is not yet settled must not hold up live ones. */
-    size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == WIRE_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
+    size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == FLOW_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
     if (out >= WIRE_UNSETTLED_MAX_MESSAGES || sender->unsettled_bytes >= limit_bytes)
         return 0;
     size_t count = smaller(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
-    if (lane == WIRE_BULK)
+    if (lane == FLOW_BULK)
         count = smaller(count, sender->room - smaller(sender->room, sender->bulk_in_flight));
     return count;
 }
 
 /* Writes a BATCH of the lane's next messages, or an OPEN. Returns how many whole messages it took. */
-static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, enum wire_lane lane)
+static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, enum flow_lane lane)
 {
     size_t allowance = message_allowance(sender, lane);
     size_t batch_bytes = sender_batch_bytes(sender);
@@ -198,7 +198,7 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
             outbox_park(sender->outbox, lane);
             continue;
         }
-        if (count > 0 && (sliced || !fits_frame(sender, writer->bytes + wire_message_bytes(&outgoing.message)))) {
+        if (count > 0 && (sliced || !fits_frame(sender, writer->bytes + carried_message_bytes(&outgoing.message)))) {
             outgoing_clear(&outgoing);
             return count;
         }
@@ -213,14 +213,14 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
         outbox_take(sender->outbox, parcel);
         add_unsettled(sender, parcel);
     }
-    if (count > 0 && lane == WIRE_BULK)
+    if (count > 0 && lane == FLOW_BULK)
         outbox_end_turn(sender->outbox, lane);
     return count;
 }
 
-static bool has_work(struct sender *sender, enum wire_lane lane)
+static bool has_work(struct sender *sender, enum flow_lane lane)
 {
-    if (lane == WIRE_BULK && sender->room == 0)
+    if (lane == FLOW_BULK && sender->room == 0)
         return false;
     if (sender->transfers[lane].parcel)
         return true;
@@ -228,7 +228,7 @@ static bool has_work(struct sender *sender, enum wire_lane lane)
     return outbox_peek(sender->outbox, lane);
 }
 
-static bool put_frame(struct sender *sender, struct wire_writer *writer, enum wire_lane lane, struct flight *flight)
+static bool put_frame(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct flight *flight)
 {
     uint32_t count = 0;
     if (!sender->transfers[lane].parcel || !sender->slice_next[lane])
@@ -236,14 +236,14 @@ static bool put_frame(struct sender *sender, struct wire_writer *writer, enum wi
     sender->slice_next[lane] = writer->bytes > 0;
     if (writer->bytes == 0 && sender->transfers[lane].parcel)
         put_slice(sender, writer, lane);
-    flight->bulk_messages = lane == WIRE_BULK ? count : 0;
+    flight->bulk_messages = lane == FLOW_BULK ? count : 0;
     return writer->bytes > 0;
 }
 
 static bool choose_frame(struct sender *sender, struct wire_writer *writer, struct flight *flight)
 {
-    bool live = has_work(sender, WIRE_LIVE);
-    bool bulk = has_work(sender, WIRE_BULK);
+    bool live = has_work(sender, FLOW_LIVE);
+    bool bulk = has_work(sender, FLOW_BULK);
     if (!bulk)
         sender->owed_to_bulk_bytes = 0;
     if (!pacer_has_room(&sender->pacer, live)) {
@@ -252,16 +252,16 @@ static bool choose_frame(struct sender *sender, struct wire_writer *writer, stru
         return false;
     }
     bool bulk_first = bulk && sender->owed_to_bulk_bytes >= sender_batch_bytes(sender);
-    if (bulk_first && put_frame(sender, writer, WIRE_BULK, flight)) {
+    if (bulk_first && put_frame(sender, writer, FLOW_BULK, flight)) {
         sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
         return true;
     }
-    if (live && put_frame(sender, writer, WIRE_LIVE, flight)) {
+    if (live && put_frame(sender, writer, FLOW_LIVE, flight)) {
         if (!bulk_first)
             sender->owed_to_bulk_bytes += writer->bytes / LIVE_BYTES_PER_BULK_BYTE;
         return true;
     }
-    if (!bulk || !pacer_has_room(&sender->pacer, false) || !put_frame(sender, writer, WIRE_BULK, flight))
+    if (!bulk || !pacer_has_room(&sender->pacer, false) || !put_frame(sender, writer, FLOW_BULK, flight))
         return false;
     sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
     return true;
@@ -275,7 +275,7 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
         free(flight);
         return false;
     }
-    bool busy = has_work(sender, WIRE_BULK) || has_work(sender, WIRE_LIVE);
+    bool busy = has_work(sender, FLOW_BULK) || has_work(sender, FLOW_LIVE);
     flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, busy, now);
     DL_APPEND(sender->flights, flight);
     sender->bulk_in_flight += flight->bulk_messages;
@@ -290,7 +290,7 @@ static void take_verdict(struct sender *sender, struct wire_verdict verdict)
     HASH_FIND(hh, sender->unsettled, &verdict.id, sizeof(verdict.id), parcel);
     if (parcel)
         remove_unsettled(sender, parcel);
-    for (enum wire_lane lane = 0; lane < WIRE_LANES && !parcel; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES && !parcel; lane++) {
         if (sender->transfers[lane].parcel && sender->transfers[lane].parcel->id == verdict.id)
             parcel = end_transfer(sender, lane);
     }
@@ -334,7 +334,7 @@ instant_t sender_waiting_since(const struct sender *sender)
 uint64_t sender_remaining_bytes(const struct sender *sender)
 {
     uint64_t bytes = sender->outbox->all.bytes;
-    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         if (sender->transfers[lane].parcel)
             bytes -= smaller(sender->transfers[lane].offset, sender->transfers[lane].parcel->body->bytes);
     }

@@ -4,8 +4,9 @@
 #define LANES_BRIDGE_SENDER_H
 
 #include "bridge/figures.h"
-#include "bridge/outbox.h"
 #include "bridge/pacer.h"
+#include "bridge/wire.h"
+#include "outbox/outbox.h"
 
 enum fate {
     FATE_DELIVERED,
@@ -18,7 +19,7 @@ enum fate {
 
 /* A message in the form in which it leaves. */
 struct outgoing {
-    struct wire_message message;
+    struct carried_message message;
     uint64_t edition;
     uint8_t *copy; /* From malloc(): whatever the message points to that is not in the parcel's body */
 };
@@ -58,10 +59,10 @@ struct sender {
     struct parcel *unsettled;         /* By id, and in the order sent */
     size_t unsettled_bytes;
     uint64_t room, bulk_in_flight; /* Messages */
-    struct transfer transfers[WIRE_LANES];
-    struct wire_position resumable[WIRE_LANES];
+    struct transfer transfers[FLOW_LANES];
+    struct wire_position resumable[FLOW_LANES];
     size_t owed_to_bulk_bytes;
-    bool slice_next[WIRE_LANES]; /* A lane's slices and batches take turns */
+    bool slice_next[FLOW_LANES]; /* A lane's slices and batches take turns */
     bool interrupted;            /* sender_next() stopped to bound its work, and wants to be called again */
 };
 

@@ -47,15 +47,15 @@ static struct span get_bytes(struct wire_reader *reader, size_t bytes)
     return span;
 }
 
-static void get_header(struct wire_reader *reader, struct wire_message *message)
+static void get_header(struct wire_reader *reader, struct carried_message *message)
 {
     uint64_t flags = get(reader, FLAGS_KNOWN);
-    *message = (struct wire_message){
+    *message = (struct carried_message){
         .qos = flags & FLAG_QOS,
         .retain = flags & FLAG_RETAIN,
         .will = flags & FLAG_WILL,
     };
-    message->flow = (uint32_t)get(reader, WIRE_FLOWS - 1);
+    message->flow = (uint32_t)get(reader, FLOW_NUMBERS - 1);
     message->id = reader->previous.id ^ get_any(reader);
     message->expiry_s = (uint32_t)get(reader, UINT32_MAX);
     message->topic = get_bytes(reader, get(reader, UINT16_MAX));
@@ -68,7 +68,7 @@ static void get_header(struct wire_reader *reader, struct wire_message *message)
     reader->previous = *message;
 }
 
-bool wire_next_message(struct wire_reader *items, struct wire_message *message)
+bool wire_next_message(struct wire_reader *items, struct carried_message *message)
 {
     if (items->rest.bytes == 0)
         return false;
@@ -98,7 +98,7 @@ static const char *parse_hello(struct wire_reader *reader, struct wire_hello *he
     hello->known_stream = get_any(reader);
     hello->known_connection = get_any(reader);
     hello->settled = get_any(reader);
-    for (int lane = 0; lane < WIRE_LANES; lane++) {
+    for (int lane = 0; lane < FLOW_LANES; lane++) {
         hello->partial[lane].id = get_any(reader);
         hello->partial[lane].edition = get_any(reader);
         hello->partial[lane].offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
@@ -125,7 +125,7 @@ static const char *parse_batch(struct wire_reader *reader, struct wire_frame *fr
 {
     frame->number = get_any(reader);
     frame->items = *reader;
-    struct wire_message message;
+    struct carried_message message;
     unsigned count = 0;
     while (wire_next_message(reader, &message)) {
         if (++count > WIRE_BATCH_MAX_MESSAGES)
@@ -137,7 +137,7 @@ static const char *parse_batch(struct wire_reader *reader, struct wire_frame *fr
 static const char *parse_open(struct wire_reader *reader, struct wire_frame *frame)
 {
     frame->number = get_any(reader);
-    frame->lane = (enum wire_lane)get(reader, WIRE_LANES - 1);
+    frame->lane = (enum flow_lane)get(reader, FLOW_LANES - 1);
     frame->position.edition = get_any(reader);
     frame->position.offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
     get_header(reader, &frame->message);
@@ -149,7 +149,7 @@ static const char *parse_open(struct wire_reader *reader, struct wire_frame *fra
 static const char *parse_slice(struct wire_reader *reader, struct wire_frame *frame)
 {
     frame->number = get_any(reader);
-    frame->lane = (enum wire_lane)get(reader, WIRE_LANES - 1);
+    frame->lane = (enum flow_lane)get(reader, FLOW_LANES - 1);
     frame->position.offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
     frame->slice = reader->rest;
     return frame->slice.bytes == 0 ? "malformed SLICE" : NULL;
@@ -193,7 +193,7 @@ static struct span put_bytes(struct wire_writer *writer, struct span span)
     return (struct span){at, span.bytes};
 }
 
-static void put_header(struct wire_writer *writer, const struct wire_message *message)
+static void put_header(struct wire_writer *writer, const struct carried_message *message)
 {
     put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0) | (message->will ? FLAG_WILL : 0)));
     put(writer, message->flow);
@@ -223,7 +223,7 @@ void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello)
     put(writer, hello->known_stream);
     put(writer, hello->known_connection);
     put(writer, hello->settled);
-    for (int lane = 0; lane < WIRE_LANES; lane++) {
+    for (int lane = 0; lane < FLOW_LANES; lane++) {
         put(writer, hello->partial[lane].id);
         put(writer, hello->partial[lane].edition);
         put(writer, hello->partial[lane].offset);
@@ -250,14 +250,14 @@ void wire_put_batch(struct wire_writer *writer, uint64_t number)
     put(writer, number);
 }
 
-void wire_put_message(struct wire_writer *writer, const struct wire_message *message)
+void wire_put_message(struct wire_writer *writer, const struct carried_message *message)
 {
     put_header(writer, message);
     put_bytes(writer, message->payload);
 }
 
-void wire_put_open(struct wire_writer *writer, uint64_t number, enum wire_lane lane, const struct wire_message *message,
-                   const struct wire_position *position)
+void wire_put_open(struct wire_writer *writer, uint64_t number, enum flow_lane lane,
+                   const struct carried_message *message, const struct wire_position *position)
 {
     put(writer, WIRE_OPEN);
     put(writer, number);
@@ -267,7 +267,7 @@ void wire_put_open(struct wire_writer *writer, uint64_t number, enum wire_lane l
     put_header(writer, message);
 }
 
-void wire_put_slice(struct wire_writer *writer, uint64_t number, enum wire_lane lane, uint64_t offset,
+void wire_put_slice(struct wire_writer *writer, uint64_t number, enum flow_lane lane, uint64_t offset,
                     struct span slice)
 {
     put(writer, WIRE_SLICE);

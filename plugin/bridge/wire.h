@@ -2,9 +2,7 @@
 #ifndef LANES_BRIDGE_WIRE_H
 #define LANES_BRIDGE_WIRE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "outbox/message.h"
 
 #define WIRE_TOPIC "$lanes/bridge"
 #define WIRE_OFFER "lanes-bridge"
@@ -22,7 +20,6 @@ enum {
     WIRE_PAYLOAD_MAX_BYTES = 268435455, /* MQTT's own limit */
     WIRE_BATCH_MAX_MESSAGES = 1024,
     WIRE_UNSETTLED_MAX_MESSAGES = 32768,
-    WIRE_FLOWS = 65536,
 };
 
 enum wire_type {
@@ -33,13 +30,6 @@ enum wire_type {
     WIRE_SLICE = 5,
 };
 
-/* Each lane can have one message partly sent. */
-enum wire_lane {
-    WIRE_LIVE,
-    WIRE_BULK,
-    WIRE_LANES,
-};
-
 /* What became of a message that was not published. From 0x80 up, a verdict is an MQTT reason code. */
 enum {
     VERDICT_DUPLICATE = 0x01,
@@ -47,23 +37,6 @@ enum {
     VERDICT_REFUSED = 0x80,
     VERDICT_TOO_LARGE = 0x95,
     VERDICT_NO_ROOM = 0x97,
-};
-
-struct span {
-    const uint8_t *at;
-    size_t bytes;
-};
-
-struct wire_message {
-    uint64_t id;
-    uint32_t flow;
-    uint32_t expiry_s; /* What remains; 0 for none */
-    uint8_t qos;
-    bool retain;
-    bool will; /* Beyond the bridge too, it must not pass the messages before it */
-    struct span topic;
-    struct span properties;
-    struct span payload; /* In an OPEN only its size is known */
 };
 
 /* How much of a sliced message a receiver holds. */
@@ -83,7 +56,7 @@ struct wire_hello {
     uint64_t known_stream;
     uint64_t known_connection;
     uint64_t settled;
-    struct wire_position partial[WIRE_LANES];
+    struct wire_position partial[FLOW_LANES];
 };
 
 struct wire_ack {
@@ -101,7 +74,7 @@ struct wire_verdict {
 struct wire_reader {
     struct span rest;
     bool failed;
-    struct wire_message previous; /* A record leaves out what it shares with the one before */
+    struct carried_message previous; /* A record leaves out what it shares with the one before */
 };
 
 /* The caller makes sure that there is room. */
@@ -116,11 +89,11 @@ struct wire_writer {
 struct wire_frame {
     enum wire_type type;
     uint64_t number; /* BATCH, OPEN and SLICE count from 1 on each connection */
-    enum wire_lane lane;
+    enum flow_lane lane;
     struct wire_hello hello;
     struct wire_ack ack;
-    struct wire_message message;   /* OPEN */
-    struct wire_position position; /* OPEN; of a SLICE only the offset */
+    struct carried_message message; /* OPEN */
+    struct wire_position position;  /* OPEN; of a SLICE only the offset */
     struct span slice;
     struct wire_reader items; /* A BATCH's records or an ACK's verdicts */
 };
@@ -128,22 +101,17 @@ struct wire_frame {
 /* Checks the whole frame, items and all. Returns NULL, or what is wrong. */
 const char *wire_parse(struct span bytes, struct wire_frame *frame);
 /* Return false after the last item. */
-bool wire_next_message(struct wire_reader *items, struct wire_message *message);
+bool wire_next_message(struct wire_reader *items, struct carried_message *message);
 bool wire_next_verdict(struct wire_reader *items, struct wire_verdict *verdict);
 
 void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello);
 void wire_put_ack(struct wire_writer *writer, const struct wire_ack *ack);
 void wire_put_verdict(struct wire_writer *writer, struct wire_verdict verdict);
 void wire_put_batch(struct wire_writer *writer, uint64_t number);
-void wire_put_message(struct wire_writer *writer, const struct wire_message *message);
-void wire_put_open(struct wire_writer *writer, uint64_t number, enum wire_lane lane, const struct wire_message *message,
-                   const struct wire_position *position);
-void wire_put_slice(struct wire_writer *writer, uint64_t number, enum wire_lane lane, uint64_t offset,
+void wire_put_message(struct wire_writer *writer, const struct carried_message *message);
+void wire_put_open(struct wire_writer *writer, uint64_t number, enum flow_lane lane,
+                   const struct carried_message *message, const struct wire_position *position);
+void wire_put_slice(struct wire_writer *writer, uint64_t number, enum flow_lane lane, uint64_t offset,
                     struct span slice);
-
-static inline size_t wire_message_bytes(const struct wire_message *message)
-{
-    return message->topic.bytes + message->properties.bytes + message->payload.bytes;
-}
 
 #endif

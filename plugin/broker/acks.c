@@ -71,7 +71,7 @@ void acks_committed(struct lanes *lanes, uint64_t commit)
     if (commit > lanes->memory->committed)
         pausing_review_soon(lanes->memory);
     lanes->memory->committed = commit;
-    sync_committed(lanes, commit);
+    catchup_committed(lanes, commit);
     struct subscriber *publisher, *next;
     DL_FOREACH_SAFE2(lanes->memory->gates, publisher, next, memory.gate_next)
     {

@@ -52,7 +52,7 @@ static enum account account_for(const struct subscriber *subscriber, const struc
     if (info->on_subscribe && subscriber->allowance.accounts[ACCOUNT_RETAINED].messages <
                                   MOST_RETAINED_SETS * subscriber->lanes->memory->retained_messages)
         return ACCOUNT_RETAINED;
-    struct allowance_limits limits = subscriber_limits(subscriber);
+    struct session_limits limits = subscriber_limits(subscriber);
     enum account account = allowance_place(&subscriber->allowance, &limits, info->qos > 0);
     /* What was stored was accepted once, and a replacement takes no more room. */
     if (account == ACCOUNT_REFUSED && (info->restored || replaces))
@@ -92,7 +92,7 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
     subscriber->counters.offered++;
     lanes->counters.offered++;
 
-    if (sync_is_forged(info)) {
+    if (catchup_is_forged(info)) {
         subscriber_count_discard(subscriber, DISCARD_DENIED);
         return false;
     }
@@ -131,8 +131,8 @@ bool admission_offer(struct subscriber *subscriber, struct entry *entry, const s
         measure_saw_large(subscriber);
     else
         count_small(subscriber, lanes->now);
-    if (lanes->sync_publishing)
-        sync_queued(subscriber, entry);
+    if (lanes->catchup_publishing)
+        catchup_queued(subscriber, entry);
     if (replaced)
         subscriber_discard(subscriber, container_of(replaced, struct entry, queued), DISCARD_SUPERSEDED);
     return true;
@@ -180,8 +180,8 @@ void admission_removed(struct subscriber *subscriber, struct entry *entry, enum 
     refund(subscriber, entry);
     backlog_remove(subscriber, entry, end);
     measure_forget(subscriber, entry);
-    if (subscriber->sync)
-        sync_removed(subscriber, entry, end);
+    if (subscriber->catchup)
+        catchup_removed(subscriber, entry, end);
 
     switch (end) {
     case MOSQ_ENTRY_DELIVERED:

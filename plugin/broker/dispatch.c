@@ -121,8 +121,8 @@ static struct queue_entry *choose_between_lanes(struct subscriber *subscriber, i
 
 struct entry *dispatch_next(struct subscriber *subscriber, int free_slots)
 {
-    if (subscriber->sync)
-        sync_send_notices(subscriber);
+    if (subscriber->catchup)
+        catchup_send_notices(subscriber);
     instant_t expiry = discard_expired_large(subscriber);
     if (free_slots == 0)
         queue_let_qos0_pass(&subscriber->queue, names_of);

@@ -5,7 +5,7 @@
 #include "broker/mosquitto_api.h"
 #include "broker/options.h"
 #include "broker/timers.h"
-#include "sched/counters.h"
+#include "session/counters.h"
 
 struct lanes {
     mosquitto_plugin_id_t *identifier;
@@ -21,7 +21,7 @@ struct lanes {
     uint64_t congested_count;
 
     struct counters counters;
-    struct lane_load waiting[LANE_COUNT];
+    struct tally waiting[LANE_COUNT];
     struct wait_histogram waits[LANE_COUNT];
 
     /* A message is offered to all its subscribers in a row, so it is classified once. */
@@ -36,8 +36,8 @@ struct lanes {
     struct paced_site *sites; /* a uthash table */
     struct status *status;
     struct control *control;
-    struct sync *sync;
-    bool sync_publishing; /* what is being admitted is a device's record */
+    struct catchup *catchup;
+    bool catchup_publishing; /* what is being admitted is a device's record */
 };
 
 static inline instant_t lanes_read_clock(struct lanes *lanes)

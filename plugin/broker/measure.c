@@ -55,7 +55,10 @@ static instant_t probe_due(const struct subscriber *subscriber)
     struct policy_settings settings = subscriber_settings(subscriber);
     const struct prober *prober = &subscriber->measure.prober;
     instant_t now = subscriber->lanes->now;
-    instant_t due = policy_probe_due(&settings, prober, &subscriber->link, large_crossing(subscriber));
+    instant_t due =
+        settings.policy->spares_probes
+            ? prober_due_sparingly(prober, &subscriber->link, settings.probe_interval, large_crossing(subscriber))
+            : prober_due(prober, &subscriber->link, settings.probe_interval);
     /* In a busy site a probe would only time the site's own queue. Once congested, it is needed to end the hold. */
     bool drowned = due <= now && settings.policy->spares_probes && !prober->wanted_now && !subscriber->congested &&
                    pacing_was_busy(subscriber, now);

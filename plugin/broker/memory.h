@@ -2,7 +2,7 @@
 #ifndef LANES_BROKER_MEMORY_H
 #define LANES_BROKER_MEMORY_H
 
-#include "store/figures.h"
+#include "memory/figures.h"
 #include <stddef.h>
 
 struct lanes;

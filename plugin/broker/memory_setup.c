@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "broker/payloads.h"
-#include "store/spool_file.h"
+#include "spool/file.h"
 
 /* Uploads that wait for room take addresses and nothing else: enough for this many of the largest packets. */
 #define BUFFERS_WAITING 32

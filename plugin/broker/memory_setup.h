@@ -2,7 +2,7 @@
 #ifndef LANES_BROKER_MEMORY_SETUP_H
 #define LANES_BROKER_MEMORY_SETUP_H
 
-#include "sched/units.h"
+#include "base/units.h"
 
 struct memory;
 

@@ -5,9 +5,9 @@
 #include <limits.h>
 
 #include "broker/timers.h"
-#include "store/ack_gate.h"
-#include "store/budget.h"
-#include "store/buffer.h"
+#include "memory/ack_gate.h"
+#include "memory/budget.h"
+#include "spool/buffer.h"
 
 /* A session's part, inside its struct subscriber. */
 struct session_memory {

@@ -2,7 +2,7 @@
 #ifndef LANES_BROKER_OPTION_TYPES_H
 #define LANES_BROKER_OPTION_TYPES_H
 
-#include "sched/units.h"
+#include "base/units.h"
 
 #define OPTION_ALLOWED_SIZE 256
 

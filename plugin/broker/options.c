@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "broker/mosquitto_api.h"
-#include "store/budget.h"
+#include "memory/budget.h"
 
 #define AT(member) offsetof(struct options, member)
 #define LARGEST_PAYLOAD (256 * MEGABYTE)

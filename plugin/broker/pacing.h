@@ -4,11 +4,10 @@
 
 #include <netinet/in.h>
 
-#define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
 #include "broker/timers.h"
-#include "sched/site.h"
+#include "site/site.h"
 
 struct subscriber;
 

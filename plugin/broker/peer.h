@@ -16,10 +16,10 @@
 #include <xxhash.h>
 
 #include "bridge/receiver.h"
-#include "bridge/retained.h"
 #include "bridge/sender.h"
 #include "broker/subscriber.h"
-#include "store/journal.h"
+#include "journal/journal.h"
+#include "outbox/retained.h"
 
 #define PUBLISHER_BUCKETS 256
 #define NOTED_TOPIC_BYTES 128
@@ -74,7 +74,7 @@ struct peer {
     uint64_t last_ids[PUBLISHER_BUCKETS]; /* Of the messages taken, by a hash of their publisher */
     int64_t generation;                   /* Of the outbox: answers to older fetches are ignored */
 
-    struct spool_buffer *buffers[WIRE_LANES];
+    struct spool_buffer *buffers[FLOW_LANES];
     struct subscriber *fullest; /* Of those that keep up with its messages */
     uint64_t needed_commit;     /* For all that has been received */
     uint64_t settling_commit, settling_frame;

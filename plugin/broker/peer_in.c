@@ -14,7 +14,7 @@
 /* A subscriber whose oldest message has waited longer is not keeping up, and holds nobody back. */
 #define KEEPING_UP (10 * SECOND)
 
-static uint8_t publish(struct peer *peer, const struct wire_message *message, unsigned flags)
+static uint8_t publish(struct peer *peer, const struct carried_message *message, unsigned flags)
 {
     static char topic[UINT16_MAX + 1];
     memcpy(topic, message->topic.at, message->topic.bytes);
@@ -35,7 +35,7 @@ static uint8_t publish(struct peer *peer, const struct wire_message *message, un
         reason = MQTT_RC_MALFORMED_PACKET;
 
     /* A sliced payload is handed over as it lies. */
-    for (enum wire_lane lane = 0; lane < WIRE_LANES && !reason && !(flags & MOSQ_PUBLISH_CHECK); lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES && !reason && !(flags & MOSQ_PUBLISH_CHECK); lane++) {
         if (peer->buffers[lane] && msg.payload == memory_buffer_bytes(peer->buffers[lane])) {
             memory_buffer_filled(peer->bridges->lanes, peer->buffers[lane], msg.payloadlen);
             peer->buffers[lane] = NULL;
@@ -57,18 +57,18 @@ static uint8_t publish(struct peer *peer, const struct wire_message *message, un
     return reason;
 }
 
-static uint8_t on_check(void *peer, const struct wire_message *message)
+static uint8_t on_check(void *peer, const struct carried_message *message)
 {
     return publish(peer, message, MOSQ_PUBLISH_CHECK);
 }
 
-static uint8_t on_publish(void *peer, const struct wire_message *message)
+static uint8_t on_publish(void *peer, const struct carried_message *message)
 {
     ((struct peer *)peer)->connection.published = true;
     return publish(peer, message, message->will ? MOSQ_PUBLISH_WILL : 0);
 }
 
-static uint8_t *on_allocate(void *context, enum wire_lane lane, size_t bytes)
+static uint8_t *on_allocate(void *context, enum flow_lane lane, size_t bytes)
 {
     struct peer *peer = context;
     peer->buffers[lane] = memory_buffer_open(peer->bridges->lanes, bytes);
@@ -79,7 +79,7 @@ static uint8_t *on_allocate(void *context, enum wire_lane lane, size_t bytes)
     return NULL;
 }
 
-static void on_release(void *context, enum wire_lane lane)
+static void on_release(void *context, enum flow_lane lane)
 {
     struct peer *peer = context;
     if (peer->buffers[lane])
@@ -100,7 +100,7 @@ const struct receiver_hooks peer_receiver_hooks = {on_check, on_publish, on_allo
 
 static bool buffers_have_room(struct peer *peer)
 {
-    for (enum wire_lane lane = 0; lane < WIRE_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         if (peer->buffers[lane] && !memory_buffer_has_room(peer->bridges->lanes, peer->buffers[lane]))
             return false;
     }
@@ -154,7 +154,7 @@ static uint64_t room_of(const struct subscriber *subscriber)
     const struct queue_entry *oldest = queue->plain ? queue->plain : queue->large;
     if (!subscriber->online || (oldest && subscriber->lanes->now - oldest->queued_at > KEEPING_UP))
         return AMPLE_ROOM;
-    struct allowance_limits limits = subscriber_limits(subscriber);
+    struct session_limits limits = subscriber_limits(subscriber);
     uint64_t most_messages = (limits.queued_messages ? limits.queued_messages : UNLIMITED_QUEUE_MESSAGES) * 3 / 4;
     uint64_t most_bytes = (limits.queued_bytes ? limits.queued_bytes : UNLIMITED_QUEUE_BYTES) * 3 / 4;
     uint64_t messages = queue->load[LANE_SMALL].messages + queue->load[LANE_LARGE].messages;

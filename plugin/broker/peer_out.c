@@ -11,7 +11,7 @@
 #define SET_ASIDE_MAX_BYTES (64 << 10)
 
 /* The parcel as the broker knew it. The caller frees its properties. */
-static enum fate unpack(const struct peer *peer, const struct parcel *parcel, struct wire_message *stored,
+static enum fate unpack(const struct peer *peer, const struct parcel *parcel, struct carried_message *stored,
                         struct mosquitto_base_msg *msg)
 {
     *msg = (struct mosquitto_base_msg){.qos = parcel->qos, .expiry_time = parcel->expires_at_s};
@@ -39,7 +39,7 @@ static enum fate unpack(const struct peer *peer, const struct parcel *parcel, st
 static int keep_outgoing(void *context, const struct mosquitto_base_msg *msg)
 {
     struct outgoing *outgoing = context;
-    struct wire_message *message = &outgoing->message;
+    struct carried_message *message = &outgoing->message;
     bool new_payload =
         msg->payloadlen != message->payload.bytes || (msg->payloadlen && msg->payload != message->payload.at);
     message->qos = msg->qos;
@@ -71,7 +71,7 @@ static enum fate fate_of(int error)
 static enum fate prepare(void *context, const struct parcel *parcel, struct outgoing *outgoing)
 {
     struct peer *peer = context;
-    struct wire_message *message = &outgoing->message;
+    struct carried_message *message = &outgoing->message;
     struct mosquitto_base_msg msg;
     enum fate fate = unpack(peer, parcel, message, &msg);
     if (fate == FATE_DELIVERED)
@@ -86,11 +86,11 @@ static enum fate prepare(void *context, const struct parcel *parcel, struct outg
     /* The far end checks its own limits, but does not know of bridge_max_packet_size. */
     struct mosquitto_client_terms terms;
     mosquitto_client_terms(peer->subscriber->client, &terms);
-    bool fits = !terms.maximum_packet_size || wire_message_bytes(message) < terms.maximum_packet_size;
+    bool fits = !terms.maximum_packet_size || carried_message_bytes(message) < terms.maximum_packet_size;
     return fits && message->topic.bytes > 0 && message->topic.bytes <= UINT16_MAX ? FATE_DELIVERED : FATE_REFUSED;
 }
 
-static void set_aside(struct peer *peer, const struct parcel *parcel, struct wire_message message, uint8_t reason)
+static void set_aside(struct peer *peer, const struct parcel *parcel, struct carried_message message, uint8_t reason)
 {
     peer->counters.refused_messages++;
     peer->refused_reason = reason;
@@ -122,14 +122,14 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     };
     struct peer *peer = context;
     struct lanes *lanes = peer->bridges->lanes;
-    struct wire_message message = {0};
+    struct carried_message message = {0};
     bool readable = body_read(parcel->body, &message);
     if (fate == FATE_DELIVERED) {
         enum lane lane = message.payload.bytes > lanes->options.rules.threshold_bytes ? LANE_LARGE : LANE_SMALL;
         count_delivered(&lanes->counters, lane, message.payload.bytes);
         count_delivered(&peer->subscriber->counters, lane, message.payload.bytes);
         peer->counters.sent_messages++;
-        peer->counters.sent_bytes += wire_message_bytes(&message);
+        peer->counters.sent_bytes += carried_message_bytes(&message);
         return;
     }
     peer_count_discards(peer, discards[fate], 1);
@@ -148,8 +148,8 @@ const struct sender_hooks peer_sender_hooks = {prepare, finished};
 
 static bool session_wants_more(const struct subscriber *subscriber, const struct parcel *parcel)
 {
-    const struct lane_load *load = subscriber->queue.load;
-    struct allowance_limits limits = subscriber_limits(subscriber);
+    const struct tally *load = subscriber->queue.load;
+    struct session_limits limits = subscriber_limits(subscriber);
     return load[LANE_SMALL].messages + load[LANE_LARGE].messages < HAND_BACK_MESSAGES &&
            load[LANE_SMALL].bytes + load[LANE_LARGE].bytes < HAND_BACK_BYTES &&
            allowance_place(&subscriber->allowance, &limits, parcel->qos > 0) != ACCOUNT_REFUSED;
@@ -158,7 +158,7 @@ static bool session_wants_more(const struct subscriber *subscriber, const struct
 static void hand_back_one(struct peer *peer, struct parcel *parcel)
 {
     struct subscriber *subscriber = peer->subscriber;
-    struct wire_message stored;
+    struct carried_message stored;
     struct mosquitto_base_msg msg;
     outbox_take(&peer->outbox, parcel);
     enum fate fate = unpack(peer, parcel, &stored, &msg);
@@ -181,11 +181,11 @@ static void hand_back_one(struct peer *peer, struct parcel *parcel)
 
 static struct parcel *next_to_hand_back(struct outbox *outbox)
 {
-    outbox_unpark(outbox, WIRE_LIVE);
-    outbox_unpark(outbox, WIRE_BULK);
-    outbox_end_turn(outbox, WIRE_BULK);
-    struct parcel *live = outbox_peek(outbox, WIRE_LIVE);
-    return live ? live : outbox_peek(outbox, WIRE_BULK);
+    outbox_unpark(outbox, FLOW_LIVE);
+    outbox_unpark(outbox, FLOW_BULK);
+    outbox_end_turn(outbox, FLOW_BULK);
+    struct parcel *live = outbox_peek(outbox, FLOW_LIVE);
+    return live ? live : outbox_peek(outbox, FLOW_BULK);
 }
 
 void peer_out_hand_back(struct peer *peer)

@@ -38,7 +38,7 @@ static uint64_t done_bytes(const struct peer *peer)
 
 static bool has_backlog(const struct peer *peer)
 {
-    return peer->outbox.waiting[WIRE_BULK].messages >= BACKLOG_MESSAGES ||
+    return peer->outbox.waiting[FLOW_BULK].messages >= BACKLOG_MESSAGES ||
            sender_remaining_bytes(&peer->sender) >= BACKLOG_BYTES + peer->sender.unsettled_bytes;
 }
 
@@ -150,7 +150,7 @@ static instant_t follow_catch_up(struct peer *peer)
         begin_catch_up(peer);
 
     const struct outbox *outbox = &peer->outbox;
-    if (outbox->waiting[WIRE_BULK].messages == 0 && outbox->slicing_count == 0 && peer->sender.bulk_in_flight == 0 &&
+    if (outbox->waiting[FLOW_BULK].messages == 0 && outbox->slicing_count == 0 && peer->sender.bulk_in_flight == 0 &&
         !has_backlog(peer)) {
         struct catch_up ended = *catch_up;
         *catch_up = (struct catch_up){0};

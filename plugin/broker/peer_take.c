@@ -35,7 +35,7 @@ static struct body *body_for(struct bridges *bridges, const struct mosquitto_bas
         return body_hold(bridges->last_body);
     uint32_t length = packed_bytes(msg->properties);
     void *properties = length ? malloc(length) : NULL;
-    struct wire_message message = {
+    struct carried_message message = {
         .topic = span_of(msg->topic, strlen(msg->topic)),
         .properties = span_of(properties, length),
         .payload = span_of(msg->payload, msg->payloadlen),

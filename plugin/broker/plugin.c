@@ -66,7 +66,7 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
     if (!error)
         error = memory_start(lanes);
     if (!error)
-        error = sync_start(lanes);
+        error = catchup_start(lanes);
     if (!error)
         error = bridges_start(lanes);
     if (error)
@@ -93,7 +93,7 @@ int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int co
         return MOSQ_ERR_SUCCESS;
     control_stop(lanes);
     status_stop(lanes);
-    sync_stop(lanes);
+    catchup_stop(lanes);
     bridges_stop(lanes);
     memory_stop(lanes);
     options_free(&lanes->options);

@@ -87,7 +87,7 @@ static int on_subscription(int event, void *event_data, void *userdata)
     const struct mosquitto_subscription *subscription = event == MOSQ_EVT_SUBSCRIBE
                                                             ? &((struct mosquitto_evt_subscribe *)event_data)->data
                                                             : &((struct mosquitto_evt_unsubscribe *)event_data)->data;
-    sync_subscription_changes(subscriber, subscription->topic_filter);
+    catchup_subscription_changes(subscriber, subscription->topic_filter);
     bridges_subscription_changes(subscriber, subscription, event == MOSQ_EVT_SUBSCRIBE);
     return MOSQ_ERR_SUCCESS;
 }

@@ -3,7 +3,7 @@
 #define LANES_BROKER_SETTINGS_H
 
 #include "broker/subscriber.h"
-#include "status/command.h"
+#include "control/command.h"
 
 /* Adds "settings" and "overridden" for a subscriber. */
 void settings_write_own(struct json *json, const struct subscriber *subscriber);

@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "sched/units.h"
+#include "base/units.h"
 
 /* The socket is writable again at half of this: 65 ms of a 1 Mbit/s link, and time enough to refill a fast one. */
 #define UNSENT_BYTES 16384

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "link/time.h"
+#include "base/time.h"
 
 struct socket_state {
     uint64_t acked_bytes;       /* since the connection began */

@@ -35,7 +35,7 @@ struct subscriber *subscriber_new(struct lanes *lanes, struct mosquitto *client)
 void subscriber_free(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
-    sync_session_free(subscriber);
+    catchup_session_free(subscriber);
     bridges_session_free(subscriber);
     discards_stop(subscriber);
     status_forget(subscriber);
@@ -75,14 +75,14 @@ void subscriber_connected(struct subscriber *subscriber, const mosquitto_propert
     measure_start(subscriber);
     pacing_join(subscriber);
     memory_connected(subscriber);
-    sync_connected(subscriber);
+    catchup_connected(subscriber);
     bridges_connected(subscriber, properties);
 }
 
 void subscriber_disconnected(struct subscriber *subscriber)
 {
     struct lanes *lanes = subscriber->lanes;
-    sync_disconnected(subscriber);
+    catchup_disconnected(subscriber);
     measure_stop(subscriber);
     pacing_leave(subscriber);
     memory_disconnected(subscriber);
@@ -120,11 +120,11 @@ struct policy_settings subscriber_settings(const struct subscriber *subscriber)
     return settings;
 }
 
-struct allowance_limits subscriber_limits(const struct subscriber *subscriber)
+struct session_limits subscriber_limits(const struct subscriber *subscriber)
 {
     struct mosquitto_queue_limits limits;
     mosquitto_client_limits(subscriber->client, &limits);
-    return (struct allowance_limits){
+    return (struct session_limits){
         .queued_messages = (uint64_t)limits.max_queued_messages,
         .queued_bytes = limits.max_queued_bytes,
         /* With no limit set, the packet ids are one. */

@@ -56,9 +56,9 @@ struct subscriber {
     instant_t link_clear_at; /* when the last large message stops queueing in the network */
     struct session_memory memory;
 
-    struct sync_session *sync; /* NULL unless it is a device, or has been sent a device's records */
-    struct peer *peer;         /* if it is a bridge */
-    uint32_t following_peers;  /* bridges that pace their backlog by its queue */
+    struct catchup_session *catchup; /* NULL unless it is a device, or has been sent a device's records */
+    struct peer *peer;               /* if it is a bridge */
+    uint32_t following_peers;        /* bridges that pace their backlog by its queue */
 
     struct timer discard_timer;
     uint64_t logged_discards[DISCARD_REASON_COUNT];
@@ -71,7 +71,7 @@ void subscriber_disconnected(struct subscriber *subscriber);
 
 const char *subscriber_id(const struct subscriber *subscriber);
 struct policy_settings subscriber_settings(const struct subscriber *subscriber);
-struct allowance_limits subscriber_limits(const struct subscriber *subscriber);
+struct session_limits subscriber_limits(const struct subscriber *subscriber);
 enum wait_reason subscriber_wait_reason(const struct subscriber *subscriber);
 
 /* Call after a sample or a setting has changed: logs a change in congestion, and decides again. */

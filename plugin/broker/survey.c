@@ -21,7 +21,7 @@ bool survey_is_held(const struct subscriber *subscriber)
 static enum wait_reason small_wait_reason(const struct subscriber *subscriber)
 {
     const struct counters *counters = &subscriber->counters;
-    const struct lane_load *waiting = subscriber->queue.load;
+    const struct tally *waiting = subscriber->queue.load;
 
     if (!subscriber->online)
         return WAIT_OFFLINE;
@@ -156,7 +156,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     }
     memcpy(broker->discarded, lanes->counters.discarded, sizeof(broker->discarded));
     broker->memory = memory_figures(lanes);
-    sync_read_counters(lanes, &broker->sync);
+    catchup_read_counters(lanes, &broker->catchup);
     broker->discarded_messages = figures_discarded(broker->discarded);
     bridges_each(lanes, describe_bridge, snapshot);
 }

@@ -8,7 +8,7 @@
 #include "broker/sync_state.h"
 
 /* Eight devices at the largest window. More share it, and it is at most this part of the memory budget. */
-#define WINDOWS_BYTES (8 * SYNC_WINDOW_MAX_BYTES)
+#define WINDOWS_BYTES (8 * CATCHUP_WINDOW_MAX_BYTES)
 #define WINDOWS_PART 8
 /* What a PUBLISH adds to its topic and payload: 12 bytes at most, and some room for properties. */
 #define PUBLISH_OVERHEAD_BYTES 64
@@ -23,9 +23,9 @@ static uint64_t wall_clock_ms(void)
 
 static void log_progress(struct device *device)
 {
-    struct sync_session *session = device->session;
-    instant_t now = device->sync->lanes->now;
-    bool is_current = device->protocol.phase == SYNC_CURRENT;
+    struct catchup_session *session = device->session;
+    instant_t now = device->catchup->lanes->now;
+    bool is_current = device->protocol.phase == CATCHUP_CURRENT;
     if (!session->behind_since && !is_current && device->protocol.records_left) {
         session->behind_since = now;
         session->recovered = session->missing = 0;
@@ -38,14 +38,14 @@ static void log_progress(struct device *device)
     }
 }
 
-void sync_device_changed(struct device *device)
+void catchup_device_changed(struct device *device)
 {
-    timer_set(&device->sync->lanes->timers, &device->session->device_timer, device->protocol.deadline);
-    sync_unpack_update(device);
+    timer_set(&device->catchup->lanes->timers, &device->session->device_timer, device->protocol.deadline);
+    catchup_unpack_update(device);
     log_progress(device);
 }
 
-static bool may_warn(struct sync_session *session)
+static bool may_warn(struct catchup_session *session)
 {
     instant_t now = session->subscriber->lanes->now;
     if (now < session->next_warning)
@@ -54,31 +54,31 @@ static bool may_warn(struct sync_session *session)
     return true;
 }
 
-static void on_request(struct sync_device *protocol, const struct sync_request *request)
+static void on_request(struct catchup_device *protocol, const struct catchup_request *request)
 {
     (void)request;
-    struct sync_session *session = device_of(protocol)->session;
+    struct catchup_session *session = device_of(protocol)->session;
     /* Each request says everything, so only the latest is sent. */
     session->request_unsent = true;
     mosquitto_client_wake(session->subscriber->client);
 }
 
-static void on_refusal(struct sync_device *protocol, const struct sync_refusal *refusal,
-                       const struct sync_header *header)
+static void on_refusal(struct catchup_device *protocol, const struct catchup_refusal *refusal,
+                       const struct catchup_header *header)
 {
     struct device *device = device_of(protocol);
-    struct sync_session *session = device->session;
+    struct catchup_session *session = device->session;
     if (may_warn(session))
         lanes_log(MOSQ_LOG_WARNING, "Refused data from device %s as %s, at record %" PRIu64 ": %s.", device->client_id,
-                  sync_reason_name(refusal->reason), refusal->record, refusal->detail);
+                  catchup_reason_name(refusal->reason), refusal->record, refusal->detail);
     if (!session->unsent_refusals)
-        session->unsent_refusals = calloc(SYNC_UNSENT_REFUSALS, sizeof(*session->unsent_refusals));
-    if (session->unsent_refusals && session->unsent_refusal_count < SYNC_UNSENT_REFUSALS)
-        session->unsent_refusals[session->unsent_refusal_count++] = (struct sync_refused){*refusal, *header};
+        session->unsent_refusals = calloc(CATCHUP_UNSENT_REFUSALS, sizeof(*session->unsent_refusals));
+    if (session->unsent_refusals && session->unsent_refusal_count < CATCHUP_UNSENT_REFUSALS)
+        session->unsent_refusals[session->unsent_refusal_count++] = (struct catchup_refused){*refusal, *header};
     mosquitto_client_wake(session->subscriber->client);
 }
 
-static void on_missing(struct sync_device *protocol, uint64_t count, uint64_t through)
+static void on_missing(struct catchup_device *protocol, uint64_t count, uint64_t through)
 {
     struct device *device = device_of(protocol);
     device->session->missing += count;
@@ -87,35 +87,35 @@ static void on_missing(struct sync_device *protocol, uint64_t count, uint64_t th
                   device->client_id, count, through);
 }
 
-static void on_history_ends(struct sync_device *protocol)
+static void on_history_ends(struct catchup_device *protocol)
 {
     struct device *device = device_of(protocol);
     if (protocol->history && may_warn(device->session))
         lanes_log(MOSQ_LOG_NOTICE, "Device %s has started a new history.", device->client_id);
-    sync_pace_forget(&device->source);
+    catchup_pace_forget(&device->source);
 }
 
-static void send_notice(const struct sync_session *session, const char *text, size_t length)
+static void send_notice(const struct catchup_session *session, const char *text, size_t length)
 {
     /* If this fails, the request is made again when it goes unanswered. */
     mosquitto_client_send(session->subscriber->client, session->request_topic, text, (uint32_t)length, 0, NULL);
 }
 
-void sync_send_notices(struct subscriber *subscriber)
+void catchup_send_notices(struct subscriber *subscriber)
 {
-    struct sync_session *session = subscriber->sync;
-    char text[SYNC_NOTICE_BYTES];
+    struct catchup_session *session = subscriber->catchup;
+    char text[CATCHUP_NOTICE_BYTES];
     for (size_t i = 0; i < session->unsent_refusal_count; i++) {
-        const struct sync_refused *refused = &session->unsent_refusals[i];
-        send_notice(session, text, sync_write_refusal(text, &refused->refusal, &refused->header));
+        const struct catchup_refused *refused = &session->unsent_refusals[i];
+        send_notice(session, text, catchup_write_refusal(text, &refused->refusal, &refused->header));
     }
     session->unsent_refusal_count = 0;
     if (session->request_unsent)
-        send_notice(session, text, sync_write_request(text, &session->device->protocol.request));
+        send_notice(session, text, catchup_write_request(text, &session->device->protocol.request));
     session->request_unsent = false;
 }
 
-static void detach(struct sync_session *session)
+static void detach(struct catchup_session *session)
 {
     struct device *device = session->device;
     if (!device)
@@ -126,18 +126,18 @@ static void detach(struct sync_session *session)
     session->unsent_refusal_count = 0;
     session->behind_since = 0;
 
-    sync_device_close(&device->protocol);
-    sync_unpack_update(device);
+    catchup_device_close(&device->protocol);
+    catchup_unpack_update(device);
     device->session = NULL;
-    sync_cursors_give_back(device);
+    catchup_cursors_give_back(device);
 }
 
-static size_t max_batch_bytes(const struct sync_session *session)
+static size_t max_batch_bytes(const struct catchup_session *session)
 {
     size_t packet_bytes = mosquitto_max_packet_size();
     size_t overhead_bytes = strlen(session->request_topic) + PUBLISH_OVERHEAD_BYTES;
     if (packet_bytes == 0)
-        return SYNC_BATCH_MAX_BYTES;
+        return CATCHUP_BATCH_MAX_BYTES;
     return packet_bytes > overhead_bytes ? packet_bytes - overhead_bytes : 0;
 }
 
@@ -147,13 +147,14 @@ static struct device *take_device(const struct subscriber *subscriber)
     const char *username = mosquitto_client_username(subscriber->client);
     struct device *device;
     /* A connection that was taken over may not have been closed yet. Detaching it can free the device. */
-    while ((device = sync_cursors_take(subscriber->lanes->sync, username ? username : "", subscriber_id(subscriber))) &&
+    while ((device = catchup_cursors_take(subscriber->lanes->catchup, username ? username : "",
+                                          subscriber_id(subscriber))) &&
            device->session)
         detach(device->session);
     return device;
 }
 
-static void open_device(struct sync_session *session)
+static void open_device(struct catchup_session *session)
 {
     struct subscriber *subscriber = session->subscriber;
     if (!session->device) {
@@ -165,8 +166,8 @@ static void open_device(struct sync_session *session)
         }
         session->device->session = session;
     }
-    sync_device_open(&session->device->protocol, max_batch_bytes(session), lanes_read_clock(subscriber->lanes));
-    sync_device_changed(session->device);
+    catchup_device_open(&session->device->protocol, max_batch_bytes(session), lanes_read_clock(subscriber->lanes));
+    catchup_device_changed(session->device);
 }
 
 /* Returns the subscriber's request topic if it is subscribed to it, for the caller to free. */
@@ -175,7 +176,7 @@ static char *subscribed_request_topic(const struct subscriber *subscriber)
     const char *id = subscriber_id(subscriber);
     char *topic;
     if (mosquitto_client_sub_count(subscriber->client) == 0 || strpbrk(id, "+#") ||
-        asprintf(&topic, SYNC_PREFIX "%s/req", id) < 0)
+        asprintf(&topic, CATCHUP_PREFIX "%s/req", id) < 0)
         return NULL;
     if (mosquitto_client_subscription_qos(subscriber->client, topic) >= 0)
         return topic;
@@ -186,7 +187,7 @@ static char *subscribed_request_topic(const struct subscriber *subscriber)
 static void follow_subscription(struct subscriber *subscriber)
 {
     char *topic = subscribed_request_topic(subscriber);
-    struct sync_session *session = topic ? sync_session_of(subscriber) : subscriber->sync;
+    struct catchup_session *session = topic ? catchup_session_of(subscriber) : subscriber->catchup;
     if (!session) {
         free(topic);
         return;
@@ -202,68 +203,68 @@ static void follow_subscription(struct subscriber *subscriber)
 
 static void subscription_changed(struct timer *timer)
 {
-    follow_subscription(container_of(timer, struct sync_session, subscription_timer)->subscriber);
+    follow_subscription(container_of(timer, struct catchup_session, subscription_timer)->subscriber);
 }
 
 static void device_due(struct timer *timer)
 {
-    struct device *device = container_of(timer, struct sync_session, device_timer)->device;
-    sync_device_expire(&device->protocol, device->sync->lanes->now);
-    sync_device_changed(device);
+    struct device *device = container_of(timer, struct catchup_session, device_timer)->device;
+    catchup_device_expire(&device->protocol, device->catchup->lanes->now);
+    catchup_device_changed(device);
 }
 
-struct sync_session *sync_session_of(struct subscriber *subscriber)
+struct catchup_session *catchup_session_of(struct subscriber *subscriber)
 {
-    if (!subscriber->sync && (subscriber->sync = calloc(1, sizeof(*subscriber->sync)))) {
-        subscriber->sync->subscriber = subscriber;
-        subscriber->sync->subscription_timer.fire = subscription_changed;
-        subscriber->sync->device_timer.fire = device_due;
+    if (!subscriber->catchup && (subscriber->catchup = calloc(1, sizeof(*subscriber->catchup)))) {
+        subscriber->catchup->subscriber = subscriber;
+        subscriber->catchup->subscription_timer.fire = subscription_changed;
+        subscriber->catchup->device_timer.fire = device_due;
     }
-    return subscriber->sync;
+    return subscriber->catchup;
 }
 
-void sync_connected(struct subscriber *subscriber)
+void catchup_connected(struct subscriber *subscriber)
 {
     follow_subscription(subscriber);
 }
 
-void sync_subscription_changes(struct subscriber *subscriber, const char *topic_filter)
+void catchup_subscription_changes(struct subscriber *subscriber, const char *topic_filter)
 {
     /* Not a prefix test, since a mount point may come first. */
-    if (strstr(topic_filter, SYNC_PREFIX) && sync_session_of(subscriber))
-        timer_set(&subscriber->lanes->timers, &subscriber->sync->subscription_timer, subscriber->lanes->now);
+    if (strstr(topic_filter, CATCHUP_PREFIX) && catchup_session_of(subscriber))
+        timer_set(&subscriber->lanes->timers, &subscriber->catchup->subscription_timer, subscriber->lanes->now);
 }
 
-void sync_disconnected(struct subscriber *subscriber)
+void catchup_disconnected(struct subscriber *subscriber)
 {
-    if (!subscriber->sync)
+    if (!subscriber->catchup)
         return;
-    timer_cancel(&subscriber->lanes->timers, &subscriber->sync->subscription_timer);
-    detach(subscriber->sync);
+    timer_cancel(&subscriber->lanes->timers, &subscriber->catchup->subscription_timer);
+    detach(subscriber->catchup);
 }
 
-void sync_session_free(struct subscriber *subscriber)
+void catchup_session_free(struct subscriber *subscriber)
 {
-    struct sync_session *session = subscriber->sync;
+    struct catchup_session *session = subscriber->catchup;
     if (!session)
         return;
-    sync_disconnected(subscriber);
-    sync_unpack_stop_following(session);
+    catchup_disconnected(subscriber);
+    catchup_unpack_stop_following(session);
     free(session->unsent_refusals);
     free(session->request_topic);
     free(session);
-    subscriber->sync = NULL;
+    subscriber->catchup = NULL;
 }
 
 /* False unless the topic is one on which this very client may speak. */
-static bool kind_of_topic(const char *topic, const char *client_id, enum sync_kind *kind)
+static bool kind_of_topic(const char *topic, const char *client_id, enum catchup_kind *kind)
 {
-    static const char *const endings[] = {[SYNC_LIVE] = "/live", [SYNC_REP] = "/rep", [SYNC_END] = "/end"};
-    const char *rest = topic + strlen(SYNC_PREFIX);
+    static const char *const endings[] = {[CATCHUP_LIVE] = "/live", [CATCHUP_REP] = "/rep", [CATCHUP_END] = "/end"};
+    const char *rest = topic + strlen(CATCHUP_PREFIX);
     size_t id_length = strlen(client_id);
     if (strncmp(rest, client_id, id_length) != 0)
         return false;
-    for (*kind = SYNC_LIVE; *kind <= SYNC_END; (*kind)++) {
+    for (*kind = CATCHUP_LIVE; *kind <= CATCHUP_END; (*kind)++) {
         if (strcmp(rest + id_length, endings[*kind]) == 0)
             return true;
     }
@@ -273,49 +274,50 @@ static bool kind_of_topic(const char *topic, const char *client_id, enum sync_ki
 static int on_publish(void *userdata, struct mosquitto *client, const struct mosquitto_base_msg *msg,
                       uint8_t *reason_code)
 {
-    struct sync *sync = userdata;
+    struct catchup *catchup = userdata;
     struct subscriber *subscriber = mosquitto_client_session(client);
-    instant_t now = lanes_read_clock(sync->lanes);
+    instant_t now = lanes_read_clock(catchup->lanes);
     /* The SUBSCRIBE may have come in this same loop turn. */
-    if (subscriber && subscriber->sync && timer_is_set(&sync->lanes->timers, &subscriber->sync->subscription_timer))
+    if (subscriber && subscriber->catchup &&
+        timer_is_set(&catchup->lanes->timers, &subscriber->catchup->subscription_timer))
         follow_subscription(subscriber);
 
-    struct sync_session *session = subscriber ? sync_session_of(subscriber) : NULL;
+    struct catchup_session *session = subscriber ? catchup_session_of(subscriber) : NULL;
     struct device *device = session ? session->device : NULL;
-    enum sync_kind kind;
+    enum catchup_kind kind;
     if (!device || !kind_of_topic(msg->topic, device->client_id, &kind)) {
-        struct sync_refusal refusal = {SYNC_WRONG_TOPIC, 0,
-                                       "a device may use live, rep and end under its own client id"};
-        sync->host.counters.batches_refused++;
+        struct catchup_refusal refusal = {CATCHUP_WRONG_TOPIC, 0,
+                                          "a device may use live, rep and end under its own client id"};
+        catchup->host.counters.batches_refused++;
         *reason_code = MQTT_RC_NOT_AUTHORIZED;
         if (device)
-            on_refusal(&device->protocol, &refusal, &(struct sync_header){0});
+            on_refusal(&device->protocol, &refusal, &(struct catchup_header){0});
         else if (session && may_warn(session))
             lanes_log(MOSQ_LOG_WARNING,
-                      "Refused data from client %s, which is not subscribed to " SYNC_PREFIX "%s/req.",
+                      "Refused data from client %s, which is not subscribed to " CATCHUP_PREFIX "%s/req.",
                       subscriber_id(subscriber), subscriber_id(subscriber));
         return MOSQ_ERR_SUCCESS;
     }
 
-    struct sync_bytes message = {msg->payload, msg->payloadlen};
-    if (!sync_device_receive(&device->protocol, kind, message, wall_clock_ms(), now))
+    struct catchup_bytes message = {msg->payload, msg->payloadlen};
+    if (!catchup_device_receive(&device->protocol, kind, message, wall_clock_ms(), now))
         *reason_code = MQTT_RC_PAYLOAD_FORMAT_INVALID;
-    if (kind == SYNC_LIVE)
-        sync_cursors_changed(device);
-    sync_device_changed(device);
+    if (kind == CATCHUP_LIVE)
+        catchup_cursors_changed(device);
+    catchup_device_changed(device);
     return MOSQ_ERR_SUCCESS;
 }
 
-int sync_start(struct lanes *lanes)
+int catchup_start(struct lanes *lanes)
 {
-    struct sync *sync = lanes->sync = calloc(1, sizeof(*sync));
-    if (!sync)
+    struct catchup *catchup = lanes->catchup = calloc(1, sizeof(*catchup));
+    if (!catchup)
         return MOSQ_ERR_NOMEM;
-    sync->lanes = lanes;
+    catchup->lanes = lanes;
     uint64_t part_bytes = memory_figures(lanes).budget_bytes / WINDOWS_PART;
-    sync->host = (struct sync_host){
-        .check_text = sync_check_text,
-        .publish = sync_publish,
+    catchup->host = (struct catchup_host){
+        .check_text = catchup_check_text,
+        .publish = catchup_publish,
         .send_request = on_request,
         .send_refusal = on_refusal,
         .missing = on_missing,
@@ -324,25 +326,25 @@ int sync_start(struct lanes *lanes)
         /* So that an answer resent across a restart is not taken for the answer to a new request. */
         .last_request_id = (uint32_t)wall_clock_ms(),
     };
-    sync_unpack_start(sync);
-    if (!sync_cursors_start(sync))
+    catchup_unpack_start(catchup);
+    if (!catchup_cursors_start(catchup))
         return MOSQ_ERR_UNKNOWN;
-    return mosquitto_intercept_register(lanes->identifier, SYNC_PREFIX, on_publish, sync);
+    return mosquitto_intercept_register(lanes->identifier, CATCHUP_PREFIX, on_publish, catchup);
 }
 
-void sync_stop(struct lanes *lanes)
+void catchup_stop(struct lanes *lanes)
 {
-    if (!lanes->sync)
+    if (!lanes->catchup)
         return;
     /* The journal writes all that it has as it closes. */
-    sync_committed(lanes, UINT64_MAX);
-    timer_cancel(&lanes->timers, &lanes->sync->unpack_timer);
-    sync_cursors_stop(lanes->sync);
-    free(lanes->sync);
-    lanes->sync = NULL;
+    catchup_committed(lanes, UINT64_MAX);
+    timer_cancel(&lanes->timers, &lanes->catchup->unpack_timer);
+    catchup_cursors_stop(lanes->catchup);
+    free(lanes->catchup);
+    lanes->catchup = NULL;
 }
 
-void sync_read_counters(const struct lanes *lanes, struct sync_counters *counters)
+void catchup_read_counters(const struct lanes *lanes, struct catchup_counters *counters)
 {
-    *counters = lanes->sync->host.counters;
+    *counters = lanes->catchup->host.counters;
 }

@@ -13,7 +13,7 @@
 /* A store id is 10 bits of node, 31 of seconds since this, and 23 of 128 ns: see db__new_msg_id() in Mosquitto. */
 #define STORE_ID_EPOCH_S 1637168273
 
-bool sync_check_text(struct sync_bytes text, bool is_topic)
+bool catchup_check_text(struct catchup_bytes text, bool is_topic)
 {
     const char *characters = (const char *)text.data;
     if (text.size == 0)
@@ -22,22 +22,22 @@ bool sync_check_text(struct sync_bytes text, bool is_topic)
            (!is_topic || mosquitto_pub_topic_check2(characters, text.size) == MOSQ_ERR_SUCCESS);
 }
 
-static char *terminated(struct sync_bytes text)
+static char *terminated(struct catchup_bytes text)
 {
     return strndup(text.size ? (const char *)text.data : "", text.size);
 }
 
-static int add_property(mosquitto_property **list, const struct sync_property *property)
+static int add_property(mosquitto_property **list, const struct catchup_property *property)
 {
-    if (property->id == SYNC_PAYLOAD_FORMAT)
+    if (property->id == CATCHUP_PAYLOAD_FORMAT)
         return mosquitto_property_add_byte(list, property->id, property->value.data[0]);
-    if (property->id == SYNC_CORRELATION_DATA)
+    if (property->id == CATCHUP_CORRELATION_DATA)
         return mosquitto_property_add_binary(list, property->id, property->value.data, (uint16_t)property->value.size);
 
     char *name = terminated(property->name);
     char *value = terminated(property->value);
     int error = MOSQ_ERR_NOMEM;
-    if (name && value && property->id == SYNC_USER_PROPERTY)
+    if (name && value && property->id == CATCHUP_USER_PROPERTY)
         error = mosquitto_property_add_string_pair(list, property->id, name, value);
     else if (name && value)
         error = mosquitto_property_add_string(list, property->id, value);
@@ -46,7 +46,7 @@ static int add_property(mosquitto_property **list, const struct sync_property *p
     return error;
 }
 
-static bool add_properties(mosquitto_property **list, const struct sync_record *record, uint64_t history)
+static bool add_properties(mosquitto_property **list, const struct catchup_record *record, uint64_t history)
 {
     char id[PROPERTY_TEXT_BYTES];
     snprintf(id, sizeof(id), "%0*" PRIx64 ":%" PRIu64, HISTORY_DIGITS, history, record->number);
@@ -60,9 +60,9 @@ static bool add_properties(mosquitto_property **list, const struct sync_record *
     int error = mosquitto_property_add_string_pair(list, MQTT_PROP_USER_PROPERTY, RECORD_PROPERTY, id);
     if (!error)
         error = mosquitto_property_add_string_pair(list, MQTT_PROP_USER_PROPERTY, TIME_PROPERTY, when);
-    struct sync_bytes rest = record->properties;
-    struct sync_property property;
-    while (!error && sync_read_property(&rest, &property))
+    struct catchup_bytes rest = record->properties;
+    struct catchup_property property;
+    while (!error && catchup_read_property(&rest, &property))
         error = add_property(list, &property);
     return !error;
 }
@@ -90,8 +90,8 @@ static int64_t arrival_ms(const struct mosquitto_base_msg *msg)
     return seconds * 1000 + (int64_t)((msg->store_id & 0x7FFFFF) << 7) / 1000000;
 }
 
-static bool retained_is_newer(const struct device *device, const char *topic, const struct sync_record *record,
-                              const struct sync_origin *origin)
+static bool retained_is_newer(const struct device *device, const char *topic, const struct catchup_record *record,
+                              const struct catchup_origin *origin)
 {
     const struct mosquitto_base_msg *retained = mosquitto_client_retained(device->session->subscriber->client, topic);
     if (!retained)
@@ -102,33 +102,33 @@ static bool retained_is_newer(const struct device *device, const char *topic, co
     return !origin->live && arrival_ms(retained) >= (int64_t)record->time_ms - origin->clock_lead_ms;
 }
 
-static enum sync_outcome publish(struct device *device, struct mosquitto_base_msg *msg,
-                                 const struct sync_record *record, const struct sync_origin *origin)
+static enum catchup_outcome publish(struct device *device, struct mosquitto_base_msg *msg,
+                                    const struct catchup_record *record, const struct catchup_origin *origin)
 {
-    struct sync *sync = device->sync;
+    struct catchup *catchup = device->catchup;
     if (strncmp(msg->topic, "$lanes/", strlen("$lanes/")) == 0)
-        return SYNC_DENIED;
+        return CATCHUP_DENIED;
     /* The flag is cleared, rather than the value merely kept here, so that brokers beyond a bridge keep theirs too. */
     msg->retain = record->retain && !retained_is_newer(device, msg->topic, record, origin);
 
-    sync_pace_begin(&sync->pace, &device->source, record->number, !origin->live);
-    sync->lanes->sync_publishing = true;
+    catchup_pace_begin(&catchup->pace, &device->source, record->number, !origin->live);
+    catchup->lanes->catchup_publishing = true;
     uint8_t reason = mosquitto_client_publish(device->session->subscriber->client, msg, 0);
-    sync->lanes->sync_publishing = false;
-    sync_unpack_follow_journal(device);
-    sync_pace_end(&sync->pace);
+    catchup->lanes->catchup_publishing = false;
+    catchup_unpack_follow_journal(device);
+    catchup_pace_end(&catchup->pace);
 
     if (reason == MQTT_RC_QUOTA_EXCEEDED || reason == MQTT_RC_UNSPECIFIED)
-        return SYNC_FAILED;
+        return CATCHUP_FAILED;
     if (reason != MQTT_RC_SUCCESS)
-        return SYNC_DENIED;
+        return CATCHUP_DENIED;
     device->has_published = true;
     device->session->recovered += !origin->live;
-    return SYNC_PUBLISHED;
+    return CATCHUP_PUBLISHED;
 }
 
-enum sync_outcome sync_publish(struct sync_device *protocol, const struct sync_record *record,
-                               const struct sync_origin *origin)
+enum catchup_outcome catchup_publish(struct catchup_device *protocol, const struct catchup_record *record,
+                                     const struct catchup_origin *origin)
 {
     struct mosquitto_base_msg msg = {
         .topic = terminated(record->topic),
@@ -136,7 +136,7 @@ enum sync_outcome sync_publish(struct sync_device *protocol, const struct sync_r
         .payloadlen = (uint32_t)record->payload.size,
         .qos = record->qos,
     };
-    enum sync_outcome outcome = SYNC_FAILED;
+    enum catchup_outcome outcome = CATCHUP_FAILED;
     if (msg.topic && add_properties(&msg.properties, record, origin->history))
         outcome = publish(device_of(protocol), &msg, record, origin);
     mosquitto_property_free_all(&msg.properties);

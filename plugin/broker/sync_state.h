@@ -1,24 +1,23 @@
-/* What the broker's sync_*.c files share. */
+/* What the broker's catchup_*.c files share. */
 #ifndef LANES_BROKER_SYNC_STATE_H
 #define LANES_BROKER_SYNC_STATE_H
 
-#define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
-#include "bridge/sync_device.h"
-#include "bridge/sync_pace.h"
 #include "broker/sync.h"
+#include "catchup/device.h"
+#include "catchup/pace.h"
 
 /* A device that does not read is told of no more refusals than this. */
-#define SYNC_UNSENT_REFUSALS 8
+#define CATCHUP_UNSENT_REFUSALS 8
 
-struct sync {
+struct catchup {
     struct lanes *lanes;
-    struct sync_host host;
-    struct sync_pace pace;
+    struct catchup_host host;
+    struct catchup_pace pace;
 
     /* The bridge journal counts as one more subscriber, which has taken a record once it is on disk. */
-    struct sync_follower journal;
+    struct catchup_follower journal;
     struct journal_wait *journal_waits;
 
     struct device *unpacking; /* Those with batches, the longest unserved first */
@@ -36,11 +35,11 @@ struct sync {
 
 /* A user name and client id whose history the broker follows. It outlives connections and sessions. */
 struct device {
-    struct sync *sync;
-    struct sync_device protocol;
-    struct sync_source source;
-    struct sync_session *session; /* NULL while absent */
-    bool has_published;           /* Only then is its cursor worth keeping */
+    struct catchup *catchup;
+    struct catchup_device protocol;
+    struct catchup_source source;
+    struct catchup_session *session; /* NULL while absent */
+    bool has_published;              /* Only then is its cursor worth keeping */
     size_t absent_bytes;
 
     struct device *prev_unpacking, *next_unpacking;
@@ -51,16 +50,16 @@ struct device {
     char username[]; /* The key: this, its terminator and the client id */
 };
 
-struct sync_refused {
-    struct sync_refusal refusal;
-    struct sync_header header;
+struct catchup_refused {
+    struct catchup_refusal refusal;
+    struct catchup_header header;
 };
 
 /* The state of a session that is a device, or has been sent a device's records, or both. */
-struct sync_session {
+struct catchup_session {
     struct subscriber *subscriber;
 
-    struct sync_follower follower;
+    struct catchup_follower follower;
     struct timer patience_timer;
     bool is_clean; /* Read early, since Mosquitto makes every session clean as it shuts down */
 
@@ -69,7 +68,7 @@ struct sync_session {
     struct timer subscription_timer;
     struct timer device_timer;
     bool request_unsent;
-    struct sync_refused *unsent_refusals;
+    struct catchup_refused *unsent_refusals;
     size_t unsent_refusal_count;
 
     /* For the log */
@@ -79,36 +78,36 @@ struct sync_session {
     instant_t next_warning;
 };
 
-static inline struct device *device_of(struct sync_device *protocol)
+static inline struct device *device_of(struct catchup_device *protocol)
 {
     return container_of(protocol, struct device, protocol);
 }
 
-/* sync.c */
-struct sync_session *sync_session_of(struct subscriber *subscriber);
+/* catchup.c */
+struct catchup_session *catchup_session_of(struct subscriber *subscriber);
 /* Call after the device's protocol has been given an event. */
-void sync_device_changed(struct device *device);
+void catchup_device_changed(struct device *device);
 
 /* sync_cursors.c */
-bool sync_cursors_start(struct sync *sync);
-void sync_cursors_stop(struct sync *sync);
+bool catchup_cursors_start(struct catchup *catchup);
+void catchup_cursors_stop(struct catchup *catchup);
 /* Finds or makes a device, for a connection. NULL if memory is short. */
-struct device *sync_cursors_take(struct sync *sync, const char *username, const char *client_id);
+struct device *catchup_cursors_take(struct catchup *catchup, const char *username, const char *client_id);
 /* The connection has ended. May free the device. */
-void sync_cursors_give_back(struct device *device);
-void sync_cursors_changed(struct device *device);
+void catchup_cursors_give_back(struct device *device);
+void catchup_cursors_changed(struct device *device);
 
 /* sync_unpack.c */
-void sync_unpack_start(struct sync *sync);
+void catchup_unpack_start(struct catchup *catchup);
 /* Puts the device in line for unpacking, or takes it out, by whether it has batches. */
-void sync_unpack_update(struct device *device);
+void catchup_unpack_update(struct device *device);
 /* While a record is being published: a bridge may have taken it. */
-void sync_unpack_follow_journal(struct device *device);
-void sync_unpack_stop_following(struct sync_session *session);
+void catchup_unpack_follow_journal(struct device *device);
+void catchup_unpack_stop_following(struct catchup_session *session);
 
 /* sync_publish.c */
-bool sync_check_text(struct sync_bytes text, bool is_topic);
-enum sync_outcome sync_publish(struct sync_device *protocol, const struct sync_record *record,
-                               const struct sync_origin *origin);
+bool catchup_check_text(struct catchup_bytes text, bool is_topic);
+enum catchup_outcome catchup_publish(struct catchup_device *protocol, const struct catchup_record *record,
+                                     const struct catchup_origin *origin);
 
 #endif

@@ -23,47 +23,47 @@ struct journal_wait {
     uint64_t commit;
 };
 
-static void unpack_soon(struct sync *sync)
+static void unpack_soon(struct catchup *catchup)
 {
-    if (sync->unpacking)
-        timer_set(&sync->lanes->timers, &sync->unpack_timer, sync->lanes->now);
+    if (catchup->unpacking)
+        timer_set(&catchup->lanes->timers, &catchup->unpack_timer, catchup->lanes->now);
 }
 
 static void leave_line(struct device *device)
 {
-    DL_DELETE2(device->sync->unpacking, device, prev_unpacking, next_unpacking);
+    DL_DELETE2(device->catchup->unpacking, device, prev_unpacking, next_unpacking);
     device->prev_unpacking = NULL;
 }
 
-void sync_unpack_update(struct device *device)
+void catchup_unpack_update(struct device *device)
 {
     if (device->protocol.batches && !device->prev_unpacking)
-        DL_APPEND2(device->sync->unpacking, device, prev_unpacking, next_unpacking);
+        DL_APPEND2(device->catchup->unpacking, device, prev_unpacking, next_unpacking);
     else if (!device->protocol.batches && device->prev_unpacking)
         leave_line(device);
-    if (device->protocol.batches && sync_pace_allows(&device->sync->pace, &device->source))
-        unpack_soon(device->sync);
+    if (device->protocol.batches && catchup_pace_allows(&device->catchup->pace, &device->source))
+        unpack_soon(device->catchup);
 }
 
 static void visit(struct device *device)
 {
-    struct sync *sync = device->sync;
+    struct catchup *catchup = device->catchup;
     size_t bytes = 0;
     for (int records = 0; records < VISIT_RECORDS && bytes < VISIT_BYTES && device->protocol.batches &&
-                          sync_pace_allows(&sync->pace, &device->source);
+                          catchup_pace_allows(&catchup->pace, &device->source);
          records++)
-        bytes += sync_device_unpack(&device->protocol, sync->lanes->now);
+        bytes += catchup_device_unpack(&device->protocol, catchup->lanes->now);
     leave_line(device);
-    sync_cursors_changed(device);
-    sync_device_changed(device);
+    catchup_cursors_changed(device);
+    catchup_device_changed(device);
 }
 
 /* Those that must wait keep their place at the front. */
-static struct device *first_ready(struct sync *sync, bool *some_paused)
+static struct device *first_ready(struct catchup *catchup, bool *some_paused)
 {
-    for (struct device *device = sync->unpacking; device && !sync->pace.overfull_followers;
+    for (struct device *device = catchup->unpacking; device && !sync->pace.overfull_followers;
          device = device->next_unpacking) {
-        if (!sync_pace_allows(&sync->pace, &device->source))
+        if (!catchup_pace_allows(&catchup->pace, &device->source))
             continue;
         if (!memory_is_paused(device->session->subscriber))
             return device;
@@ -74,58 +74,58 @@ static struct device *first_ready(struct sync *sync, bool *some_paused)
 
 static void unpack_due(struct timer *timer)
 {
-    struct sync *sync = container_of(timer, struct sync, unpack_timer);
-    struct lanes *lanes = sync->lanes;
+    struct catchup *catchup = container_of(timer, struct catchup, unpack_timer);
+    struct lanes *lanes = catchup->lanes;
     instant_t end = lanes_read_clock(lanes) + TURN_TIME;
     bool some_paused = false;
     struct device *device;
-    while ((device = first_ready(sync, &some_paused)) && lanes_read_clock(lanes) < end)
+    while ((device = first_ready(catchup, &some_paused)) && lanes_read_clock(lanes) < end)
         visit(device);
     if (device)
-        unpack_soon(sync);
+        unpack_soon(catchup);
     else
         timer_set(&lanes->timers, timer, some_paused ? lanes->now + PAUSE_POLL : NEVER);
 }
 
-static void on_settled(struct sync_source *source)
+static void on_settled(struct catchup_source *source)
 {
-    sync_cursors_changed(container_of(source, struct device, source));
+    catchup_cursors_changed(container_of(source, struct device, source));
 }
 
-void sync_unpack_start(struct sync *sync)
+void catchup_unpack_start(struct catchup *catchup)
 {
-    sync->pace = (struct sync_pace){.patience = sync->lanes->options.sync_patience, .settled = on_settled};
+    catchup->pace = (struct catchup_pace){.patience = catchup->lanes->options.sync_patience, .settled = on_settled};
     /* A journal that lags pauses its publishers, so it needs no fill. */
-    sync->journal = (struct sync_follower){.fill_records = SIZE_MAX, .fill_bytes = SIZE_MAX};
-    sync->unpack_timer.fire = unpack_due;
+    catchup->journal = (struct catchup_follower){.fill_records = SIZE_MAX, .fill_bytes = SIZE_MAX};
+    catchup->unpack_timer.fire = unpack_due;
 }
 
-static void act_on_relief(struct sync *sync)
+static void act_on_relief(struct catchup *catchup)
 {
-    if (sync->pace.relieved)
-        unpack_soon(sync);
-    sync->pace.relieved = false;
+    if (catchup->pace.relieved)
+        unpack_soon(catchup);
+    catchup->pace.relieved = false;
 }
 
-void sync_unpack_stop_following(struct sync_session *session)
+void catchup_unpack_stop_following(struct catchup_session *session)
 {
     struct lanes *lanes = session->subscriber->lanes;
     timer_cancel(&lanes->timers, &session->patience_timer);
-    sync_pace_pass_over(&lanes->sync->pace, &session->follower, lanes->now);
-    act_on_relief(lanes->sync);
+    catchup_pace_pass_over(&lanes->catchup->pace, &session->follower, lanes->now);
+    act_on_relief(lanes->catchup);
 }
 
 static void patience_due(struct timer *timer)
 {
-    struct sync_session *session = container_of(timer, struct sync_session, patience_timer);
+    struct catchup_session *session = container_of(timer, struct catchup_session, patience_timer);
     struct lanes *lanes = session->subscriber->lanes;
-    instant_t deadline = sync_pace_deadline(&lanes->sync->pace, &session->follower);
+    instant_t deadline = catchup_pace_deadline(&lanes->catchup->pace, &session->follower);
     if (deadline > lanes->now) {
         timer_set(&lanes->timers, timer, deadline);
         return;
     }
-    sync_unpack_stop_following(session);
-    lanes->sync->host.counters.subscribers_passed_over++;
+    catchup_unpack_stop_following(session);
+    lanes->catchup->host.counters.subscribers_passed_over++;
     lanes_log(MOSQ_LOG_WARNING, "Client %s is %s, so devices that catch up no longer wait for it.",
               subscriber_id(session->subscriber), session->subscriber->online ? "not keeping up" : "offline");
 }
@@ -136,9 +136,9 @@ static uint64_t at_most(uint64_t value, uint64_t limit)
 }
 
 /* Half of a queue's limit is left for other traffic. A limit of 0 is none. */
-static void set_fill(struct sync_follower *follower, const struct subscriber *subscriber)
+static void set_fill(struct catchup_follower *follower, const struct subscriber *subscriber)
 {
-    struct allowance_limits limits = subscriber_limits(subscriber);
+    struct session_limits limits = subscriber_limits(subscriber);
     uint64_t window = limits.online && !limits.window_bytes ? limits.window_messages : 0;
     uint64_t records = 2 * window < FILL_MIN_RECORDS ? FILL_MIN_RECORDS : at_most(2 * window, FILL_MAX_RECORDS);
     follower->fill_records =
@@ -147,56 +147,57 @@ static void set_fill(struct sync_follower *follower, const struct subscriber *su
         limits.queued_bytes ? at_most(FILL_MAX_BYTES, (limits.queued_bytes + 1) / 2) : FILL_MAX_BYTES;
 }
 
-void sync_queued(struct subscriber *subscriber, const struct entry *entry)
+void catchup_queued(struct subscriber *subscriber, const struct entry *entry)
 {
     struct lanes *lanes = subscriber->lanes;
-    struct sync_session *session = sync_session_of(subscriber);
+    struct catchup_session *session = catchup_session_of(subscriber);
     if (!session)
         return;
-    const struct lane_load *waiting = subscriber->queue.load;
+    const struct tally *waiting = subscriber->queue.load;
     if (subscriber->online && waiting[LANE_SMALL].messages + waiting[LANE_LARGE].messages == 1)
         session->follower.passed_over = false;
 
     session->is_clean = mosquitto_client_clean_session(subscriber->client);
     set_fill(&session->follower, subscriber);
-    sync_pace_queued(&lanes->sync->pace, &session->follower, entry, entry->queued.bytes, lanes->now);
+    catchup_pace_queued(&lanes->catchup->pace, &session->follower, entry, entry->queued.bytes, lanes->now);
     /* The deadline only moves later, so the timer looks again when it fires. */
     if (!timer_is_set(&lanes->timers, &session->patience_timer)) {
         session->patience_timer.fire = patience_due;
-        timer_set(&lanes->timers, &session->patience_timer, sync_pace_deadline(&lanes->sync->pace, &session->follower));
+        timer_set(&lanes->timers, &session->patience_timer,
+                  catchup_pace_deadline(&lanes->catchup->pace, &session->follower));
     }
 }
 
-void sync_removed(struct subscriber *subscriber, const struct entry *entry, enum mosquitto_entry_end end)
+void catchup_removed(struct subscriber *subscriber, const struct entry *entry, enum mosquitto_entry_end end)
 {
     struct lanes *lanes = subscriber->lanes;
-    enum sync_departure departure = end == MOSQ_ENTRY_DELIVERED ? SYNC_DELIVERED : SYNC_RELEASED;
-    if (end == MOSQ_ENTRY_SHUTDOWN && subscriber->sync->is_clean)
-        departure = SYNC_LOST;
-    sync_pace_removed(&lanes->sync->pace, &subscriber->sync->follower, entry, entry->queued.bytes, departure,
-                      lanes->now);
-    act_on_relief(lanes->sync);
+    enum catchup_departure departure = end == MOSQ_ENTRY_DELIVERED ? CATCHUP_DELIVERED : CATCHUP_RELEASED;
+    if (end == MOSQ_ENTRY_SHUTDOWN && subscriber->catchup->is_clean)
+        departure = CATCHUP_LOST;
+    catchup_pace_removed(&lanes->catchup->pace, &subscriber->catchup->follower, entry, entry->queued.bytes, departure,
+                         lanes->now);
+    act_on_relief(lanes->catchup);
 }
 
-void sync_unpack_follow_journal(struct device *device)
+void catchup_unpack_follow_journal(struct device *device)
 {
-    struct sync *sync = device->sync;
+    struct catchup *catchup = device->catchup;
     uint64_t commit = device->session->subscriber->memory.awaited_commit;
     struct journal_wait *wait;
-    if (commit <= sync->lanes->memory->committed || !(wait = malloc(sizeof(*wait))))
+    if (commit <= catchup->lanes->memory->committed || !(wait = malloc(sizeof(*wait))))
         return;
     wait->commit = commit;
-    DL_APPEND(sync->journal_waits, wait);
-    sync_pace_queued(&sync->pace, &sync->journal, wait, 0, sync->lanes->now);
+    DL_APPEND(catchup->journal_waits, wait);
+    catchup_pace_queued(&catchup->pace, &catchup->journal, wait, 0, catchup->lanes->now);
 }
 
-void sync_committed(struct lanes *lanes, uint64_t commit)
+void catchup_committed(struct lanes *lanes, uint64_t commit)
 {
-    struct sync *sync = lanes->sync;
-    while (sync && sync->journal_waits && sync->journal_waits->commit <= commit) {
-        struct journal_wait *wait = sync->journal_waits;
-        DL_DELETE(sync->journal_waits, wait);
-        sync_pace_removed(&sync->pace, &sync->journal, wait, 0, SYNC_DELIVERED, lanes->now);
+    struct catchup *catchup = lanes->catchup;
+    while (catchup && catchup->journal_waits && catchup->journal_waits->commit <= commit) {
+        struct journal_wait *wait = catchup->journal_waits;
+        DL_DELETE(catchup->journal_waits, wait);
+        catchup_pace_removed(&catchup->pace, &catchup->journal, wait, 0, CATCHUP_DELIVERED, lanes->now);
         free(wait);
     }
 }

@@ -2,8 +2,8 @@
 #ifndef LANES_BROKER_TIMERS_H
 #define LANES_BROKER_TIMERS_H
 
-#include "link/time.h"
-#include "sched/heap.h"
+#include "base/heap.h"
+#include "base/time.h"
 
 /* Lives in its owner, which `fire` finds with container_of(). Zero it and set `fire` before use. */
 struct timer {

@@ -13,9 +13,9 @@
 #ifndef LANES_LINK_ESTIMATE_H
 #define LANES_LINK_ESTIMATE_H
 
+#include "base/time.h"
 #include "link/calm.h"
 #include "link/spells.h"
-#include "link/time.h"
 
 /* threshold_l is at least this far above the calm mean: scheduling noise on either host is not congestion. */
 #define LINK_MARGIN (20 * MILLISECOND)

@@ -6,7 +6,7 @@
 #ifndef LANES_LINK_OWN_QUEUE_H
 #define LANES_LINK_OWN_QUEUE_H
 
-#include "link/time.h"
+#include "base/time.h"
 
 /* All zero on a new connection. */
 struct own_queue {

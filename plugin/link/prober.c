@@ -60,6 +60,15 @@ duration_t prober_thrifty_interval(const struct link_estimate *link, duration_t 
     return later(interval, from_seconds(fmin(THRIFT * probes->bytes / rate, to_seconds(PROBER_LINGER))));
 }
 
+instant_t prober_due_sparingly(const struct prober *prober, const struct link_estimate *link, duration_t interval,
+                               bool large_crossing)
+{
+    /* A large message measures the link better than a probe that is stuck behind it. */
+    if (large_crossing && !prober->wanted_now)
+        return NEVER;
+    return prober_due(prober, link, prober_thrifty_interval(link, interval));
+}
+
 void prober_sent(struct prober *prober, instant_t now)
 {
     prober->outstanding = true;

@@ -35,6 +35,10 @@ instant_t prober_due(const struct prober *prober, const struct link_estimate *li
 /* `interval`, or on a thin link as much longer as keeps probes from crowding out messages. */
 duration_t prober_thrifty_interval(const struct link_estimate *link, duration_t interval);
 
+/* As prober_due(), where probes give way to messages. `large_crossing` is whether a large one is still on its way. */
+instant_t prober_due_sparingly(const struct prober *prober, const struct link_estimate *link, duration_t interval,
+                               bool large_crossing);
+
 void prober_sent(struct prober *prober, instant_t now);
 void prober_acked(struct prober *prober);
 

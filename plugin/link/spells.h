@@ -2,7 +2,7 @@
 #ifndef LANES_LINK_SPELLS_H
 #define LANES_LINK_SPELLS_H
 
-#include "link/time.h"
+#include "base/time.h"
 
 #include <stdbool.h>
 

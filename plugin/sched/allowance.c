@@ -11,16 +11,16 @@ static bool below(uint64_t used, uint64_t limit, uint64_t extra)
 }
 
 /* Stock applies no byte limit to a connected client's QoS 0. */
-static uint64_t byte_limit(const struct allowance_limits *limits, bool needs_slot)
+static uint64_t byte_limit(const struct session_limits *limits, bool needs_slot)
 {
     return needs_slot || !limits->online ? limits->queued_bytes : 0;
 }
 
-enum account allowance_place(const struct allowance *allowance, const struct allowance_limits *limits, bool needs_slot)
+enum account allowance_place(const struct allowance *allowance, const struct session_limits *limits, bool needs_slot)
 {
-    struct lane_load extra = allowance->held[needs_slot];
+    struct tally extra = allowance->held[needs_slot];
     if (limits->online && needs_slot) {
-        const struct lane_load *window = &allowance->accounts[ACCOUNT_WINDOW];
+        const struct tally *window = &allowance->accounts[ACCOUNT_WINDOW];
         if (below(window->messages, limits->window_messages, 0) && below(window->bytes, limits->window_bytes, 0))
             return ACCOUNT_WINDOW;
         /* Stock's queue for a connected client is longer by one more window. */
@@ -30,7 +30,7 @@ enum account allowance_place(const struct allowance *allowance, const struct all
         return ACCOUNT_SOCKET;
     }
 
-    const struct lane_load *queued = &allowance->accounts[queue_account(needs_slot)];
+    const struct tally *queued = &allowance->accounts[queue_account(needs_slot)];
     bool fits = below(queued->messages, limits->queued_messages, extra.messages) &&
                 below(queued->bytes, byte_limit(limits, needs_slot), extra.bytes);
     return fits ? queue_account(needs_slot) : ACCOUNT_REFUSED;
@@ -44,24 +44,24 @@ void allowance_charge(struct allowance *allowance, enum account account, uint64_
 
 void allowance_refund(struct allowance *allowance, enum account account, uint64_t bytes)
 {
-    struct lane_load *load = &allowance->accounts[account];
+    struct tally *load = &allowance->accounts[account];
     load->messages--;
     load->bytes -= bytes;
     if (account == ACCOUNT_QUEUE || account == ACCOUNT_QUEUE_QOS0) {
-        struct lane_load *held = &allowance->held[account == ACCOUNT_QUEUE];
+        struct tally *held = &allowance->held[account == ACCOUNT_QUEUE];
         if (held->messages > load->messages)
             *held = *load;
     }
 }
 
-static bool half_full(const struct allowance *allowance, const struct allowance_limits *limits, bool needs_slot)
+static bool half_full(const struct allowance *allowance, const struct session_limits *limits, bool needs_slot)
 {
-    const struct lane_load *queued = &allowance->accounts[queue_account(needs_slot)];
+    const struct tally *queued = &allowance->accounts[queue_account(needs_slot)];
     return !below(2 * queued->messages, limits->queued_messages, 0) ||
            !below(2 * queued->bytes, byte_limit(limits, needs_slot), 0);
 }
 
-bool allowance_running_out(const struct allowance *allowance, const struct allowance_limits *limits)
+bool allowance_running_out(const struct allowance *allowance, const struct session_limits *limits)
 {
     return half_full(allowance, limits, false) || half_full(allowance, limits, true);
 }

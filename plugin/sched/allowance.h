@@ -7,17 +7,8 @@
 #ifndef LANES_SCHED_ALLOWANCE_H
 #define LANES_SCHED_ALLOWANCE_H
 
-#include "sched/queue.h"
-
-/* 0 means no limit, as in mosquitto.conf. */
-struct allowance_limits {
-    uint64_t queued_messages;
-    uint64_t queued_bytes;
-    uint64_t window_messages;
-    uint64_t window_bytes;
-    uint64_t socket_bytes; /* the most that the kernel would buffer for stock */
-    bool online;
-};
+#include "base/tally.h"
+#include "session/limits.h"
 
 /* Where one message is charged. */
 enum account {
@@ -32,18 +23,18 @@ enum account {
 
 /* All zero is empty. */
 struct allowance {
-    struct lane_load accounts[ACCOUNT_COUNT];
-    struct lane_load held[2]; /* by needs_slot: room added for what piled up because we held it */
+    struct tally accounts[ACCOUNT_COUNT];
+    struct tally held[2]; /* by needs_slot: room added for what piled up because we held it */
 };
 
 /* Where a new message fits, or ACCOUNT_REFUSED. */
-enum account allowance_place(const struct allowance *allowance, const struct allowance_limits *limits, bool needs_slot);
+enum account allowance_place(const struct allowance *allowance, const struct session_limits *limits, bool needs_slot);
 
 void allowance_charge(struct allowance *allowance, enum account account, uint64_t bytes);
 void allowance_refund(struct allowance *allowance, enum account account, uint64_t bytes);
 
 /* Whether a queue is half full, so that holding has to end. */
-bool allowance_running_out(const struct allowance *allowance, const struct allowance_limits *limits);
+bool allowance_running_out(const struct allowance *allowance, const struct session_limits *limits);
 
 /* Messages are being held: what is queued now will not count against those that follow. */
 void allowance_excuse_held(struct allowance *allowance);

@@ -4,6 +4,7 @@
 
 #include "sched/allowance.h"
 #include "sched/policy.h"
+#include "sched/queue.h"
 
 /* Why the head of the large lane is not being sent. */
 enum wait_reason {
@@ -24,7 +25,7 @@ const char *wait_reason_name(enum wait_reason reason);
 struct situation {
     const struct queue *queue;
     const struct allowance *allowance;
-    struct allowance_limits limits;
+    struct session_limits limits;
     const struct link_estimate *link;
     struct policy_settings settings;
     double small_per_s;

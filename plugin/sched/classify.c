@@ -22,8 +22,3 @@ struct message_class classify(const struct class_rules *rules, topic_matcher *ma
         .latest_only = filter_list_matches(&rules->latest_only, matches, topic),
     };
 }
-
-const char *lane_name(enum lane lane)
-{
-    return lane == LANE_LARGE ? "large" : "small";
-}

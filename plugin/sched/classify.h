@@ -6,11 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum lane {
-    LANE_SMALL,
-    LANE_LARGE,
-    LANE_COUNT,
-};
+#include "session/counters.h"
 
 struct filter_list {
     char **filters;
@@ -42,7 +38,5 @@ bool filter_list_matches(const struct filter_list *list, topic_matcher *matches,
 /* `urgent` wins over `bulk`, and both over the size. */
 struct message_class classify(const struct class_rules *rules, topic_matcher *matches, const char *topic,
                               const char *publisher, uint32_t bytes);
-
-const char *lane_name(enum lane lane);
 
 #endif

@@ -28,17 +28,6 @@ struct policy_decision policy_decide(const struct policy_settings *settings, con
     return POLICY_HOLD_UNTIL(earlier(earlier(decision.until, overdue_at), link_stale_at(link, now)));
 }
 
-instant_t policy_probe_due(const struct policy_settings *settings, const struct prober *prober,
-                           const struct link_estimate *link, bool large_crossing)
-{
-    if (!settings->policy->spares_probes || prober->wanted_now)
-        return prober_due(prober, link, settings->probe_interval);
-    /* A large message measures the link better than a probe that is stuck behind it. */
-    if (large_crossing)
-        return NEVER;
-    return prober_due(prober, link, prober_thrifty_interval(link, settings->probe_interval));
-}
-
 struct policy_latencies policy_latencies(const struct policy_settings *settings, const struct link_estimate *link,
                                          uint32_t bytes, instant_t now)
 {

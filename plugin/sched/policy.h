@@ -43,10 +43,6 @@ const struct policy *policy_by_name(const char *name);
 struct policy_decision policy_decide(const struct policy_settings *settings, const struct link_estimate *link,
                                      const struct policy_question *question, instant_t now);
 
-/* When the next probe is due, or NEVER. `large_crossing` is whether a large message is still on its way. */
-instant_t policy_probe_due(const struct policy_settings *settings, const struct prober *prober,
-                           const struct link_estimate *link, bool large_crossing);
-
 /* For the policies themselves. */
 
 #define POLICY_SEND ((struct policy_decision){.hold = false, .until = NEVER})

@@ -16,9 +16,9 @@
 #ifndef LANES_SCHED_QUEUE_H
 #define LANES_SCHED_QUEUE_H
 
-#include "link/time.h"
+#include "base/heap.h"
+#include "base/time.h"
 #include "sched/classify.h"
-#include "sched/heap.h"
 
 enum tie {
     TIE_TOPIC,
@@ -42,18 +42,13 @@ struct queue_entry {
     unsigned leads : TIE_COUNT; /* a bit for each chain in which it is first */
 };
 
-struct lane_load {
-    uint64_t messages;
-    uint64_t bytes;
-};
-
 /* All zero is an empty queue. */
 struct queue {
     struct queue_entry *plain;
     struct queue_entry *large;
     struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
     struct chain *chains[TIE_COUNT];
-    struct lane_load load[LANE_COUNT];
+    struct tally load[LANE_COUNT];
     uint64_t qos0_messages;
     int64_t last_sequence;
     int64_t sequence_at_last_large;

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "link/time.h"
+#include "base/time.h"
 
 #define HISTORY_STEP (2 * SECOND)
 #define HISTORY_SAMPLES 151

@@ -3,14 +3,13 @@
 #define LANES_STATUS_SNAPSHOT_H
 
 #include <stddef.h>
-#define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
 #include "bridge/figures.h"
-#include "bridge/sync_counters.h"
-#include "sched/counters.h"
+#include "catchup/counters.h"
+#include "memory/figures.h"
+#include "session/counters.h"
 #include "status/history.h"
-#include "store/figures.h"
 
 /* MQTT allows ids and topics of 64 KB. A report shows this much, twice what AWS IoT allows in a client id. */
 #define NAME_MAX_BYTES 256
@@ -58,7 +57,7 @@ struct broker_figures {
     struct wait_histogram waits[LANE_COUNT];
     struct memory_figures memory;
     uint64_t bridges, bridges_down, bridge_backlog_messages, bridge_backlog_bytes;
-    struct sync_counters sync;
+    struct catchup_counters catchup;
 };
 
 struct snapshot {

@@ -8,8 +8,8 @@
 
 #define LARGEST_BUFFER 4096
 
-static uint8_t *buffers[WIRE_LANES];
-static uint64_t published[WIRE_FLOWS];
+static uint8_t *buffers[FLOW_LANES];
+static uint64_t published[FLOW_NUMBERS];
 static uint8_t answer[WIRE_FRAME_MAX_BYTES];
 static volatile uint8_t sink;
 
@@ -25,7 +25,7 @@ static void touch(struct span span)
         sink = span.at[0] ^ span.at[span.bytes - 1];
 }
 
-static uint8_t check(void *context, const struct wire_message *message)
+static uint8_t check(void *context, const struct carried_message *message)
 {
     (void)context;
     require(message->topic.bytes > 0 && message->qos <= 2);
@@ -33,7 +33,7 @@ static uint8_t check(void *context, const struct wire_message *message)
     return message->topic.at[message->topic.bytes - 1] == '#' ? VERDICT_REFUSED : 0;
 }
 
-static uint8_t publish(void *context, const struct wire_message *message)
+static uint8_t publish(void *context, const struct carried_message *message)
 {
     touch(message->payload);
     require(message->id > published[message->flow]);
@@ -41,14 +41,14 @@ static uint8_t publish(void *context, const struct wire_message *message)
     return check(context, message);
 }
 
-static uint8_t *allocate(void *context, enum wire_lane lane, size_t bytes)
+static uint8_t *allocate(void *context, enum flow_lane lane, size_t bytes)
 {
     (void)context;
     require(!buffers[lane]);
     return buffers[lane] = bytes <= LARGEST_BUFFER ? malloc(bytes) : NULL;
 }
 
-static void release(void *context, enum wire_lane lane)
+static void release(void *context, enum flow_lane lane)
 {
     (void)context;
     free(buffers[lane]);
@@ -86,7 +86,7 @@ static bool memory_to_spare(void *context)
 static void fill(struct outbox *outbox, size_t *body_bytes)
 {
     for (uint64_t id = 1; id <= 6; id++) {
-        struct wire_message message = {.topic = {(const uint8_t *)"t", 1}, .payload = {answer, id % 3 * 700}};
+        struct carried_message message = {.topic = {(const uint8_t *)"t", 1}, .payload = {answer, id % 3 * 700}};
         struct parcel *parcel = calloc(1, sizeof(*parcel));
         require(parcel);
         *parcel = (struct parcel){id, .body = body_of(body_bytes, &message)};

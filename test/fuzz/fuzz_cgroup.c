@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/budget.h"
+#include "memory/budget.h"
 
 static const char *const FOLDERS[] = {"proc", "proc/self"};
 static const char *const FILES[] = {"proc/self/cgroup", "proc/self/mountinfo", "memory.max"};

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "status/command.h"
+#include "control/command.h"
 
 #define CLIENT "a"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/units.h"
+#include "base/units.h"
 
 #define UNTOUCHED 12345
 

@@ -68,7 +68,7 @@ struct rig {
     struct receiver receiver;
     struct bridge_counters sent, received;
     struct path forth, back;
-    uint8_t *buffers[WIRE_LANES];
+    uint8_t *buffers[FLOW_LANES];
     struct step steps[RIG_STEPS];
     size_t step_count;
     struct record records[RIG_MESSAGES];
@@ -97,7 +97,7 @@ static inline struct parcel *rig_parcel(struct rig *rig, uint64_t id)
     for (size_t i = 0; i < record->bytes; i++)
         payload[i] = rig_byte(id, i);
     const uint8_t topic[2] = {(uint8_t)('a' + record->topic / 26), (uint8_t)('a' + record->topic % 26)};
-    struct wire_message message = {.topic = {topic, sizeof(topic)}, .payload = {payload, record->bytes}};
+    struct carried_message message = {.topic = {topic, sizeof(topic)}, .payload = {payload, record->bytes}};
     *parcel = (struct parcel){id, record->after_id, .qos = 1, .body = body_of(&rig->body_bytes, &message)};
     free(payload);
     return parcel;
@@ -194,12 +194,12 @@ static inline void rig_finished(void *context, const struct parcel *parcel, enum
     assert_int_equal(record->published, !record->refused);
 }
 
-static inline uint8_t rig_check(void *context, const struct wire_message *message)
+static inline uint8_t rig_check(void *context, const struct carried_message *message)
 {
     return ((struct rig *)context)->records[message->id].topic == RIG_REFUSED_TOPIC ? VERDICT_REFUSED : 0;
 }
 
-static inline uint8_t rig_publish(void *context, const struct wire_message *message)
+static inline uint8_t rig_publish(void *context, const struct carried_message *message)
 {
     struct rig *rig = context;
     struct record *record = &rig->records[message->id];
@@ -218,12 +218,12 @@ static inline uint8_t rig_publish(void *context, const struct wire_message *mess
     return 0;
 }
 
-static inline uint8_t *rig_allocate(void *context, enum wire_lane lane, size_t bytes)
+static inline uint8_t *rig_allocate(void *context, enum flow_lane lane, size_t bytes)
 {
     return ((struct rig *)context)->buffers[lane] = malloc(bytes);
 }
 
-static inline void rig_release(void *context, enum wire_lane lane)
+static inline void rig_release(void *context, enum flow_lane lane)
 {
     free(((struct rig *)context)->buffers[lane]);
 }
@@ -389,7 +389,7 @@ static inline void rig_free(struct rig *rig)
 {
     rig_drain(rig);
     const struct outbox *outbox = &rig->outbox;
-    assert_int_equal(outbox->all.bytes + outbox->waiting[WIRE_LIVE].bytes + outbox->waiting[WIRE_BULK].bytes, 0);
+    assert_int_equal(outbox->all.bytes + outbox->waiting[FLOW_LIVE].bytes + outbox->waiting[FLOW_BULK].bytes, 0);
     assert_int_equal(outbox->small_bytes + outbox->big_count + outbox->slicing_count + rig->body_bytes, 0);
     for (uint64_t id = 1; id < rig->next_id; id++)
         assert_false(rig->records[id].on_shelf);

@@ -1,4 +1,4 @@
-#include "store/ack_gate.h"
+#include "memory/ack_gate.h"
 #include "unit.h"
 
 static void test_order_survives_wrapping_and_growing(void **state)

@@ -1,10 +1,10 @@
 #include "sched/allowance.h"
 #include "unit.h"
 
-static const struct allowance_limits online = {
+static const struct session_limits online = {
     .queued_messages = 10, .window_messages = 3, .socket_bytes = 1000, .online = true};
 
-static int accepted(struct allowance *allowance, const struct allowance_limits *limits, bool needs_slot)
+static int accepted(struct allowance *allowance, const struct session_limits *limits, bool needs_slot)
 {
     int count = 0;
     for (enum account account; count < 5000 && (account = allowance_place(allowance, limits, needs_slot)); count++)
@@ -21,7 +21,7 @@ TEST(test_connected_client_gets_the_room_that_stock_gives)
 
 TEST(test_offline_client_gets_the_bare_limit)
 {
-    struct allowance_limits limits = online;
+    struct session_limits limits = online;
     limits.online = false;
     assert_int_equal(accepted(&(struct allowance){0}, &limits, true), 10);
     limits.queued_bytes = 450;
@@ -31,7 +31,7 @@ TEST(test_offline_client_gets_the_bare_limit)
 TEST(test_zero_is_no_limit)
 {
     struct allowance allowance = {0};
-    struct allowance_limits limits = online;
+    struct session_limits limits = online;
     limits.queued_messages = 0;
     assert_int_equal(accepted(&allowance, &limits, true), 5000);
     assert_false(allowance_running_out(&allowance, &limits));

@@ -212,7 +212,7 @@ static void test_more_keys_than_flows_keep_their_order(void **state)
 {
     (void)state;
     struct rig *rig = rig_new(1, MBIT, MILLISECOND);
-    uint64_t id = 1, keys = WIRE_FLOWS + 5000;
+    uint64_t id = 1, keys = FLOW_NUMBERS + 5000;
     rig->outbox.online = true;
     for (; id <= 2 * keys; id++) {
         struct parcel *parcel = rig_parcel(rig, 0);
@@ -224,8 +224,8 @@ static void test_more_keys_than_flows_keep_their_order(void **state)
         assert_int_equal(outbox_add(&rig->outbox, parcel, &arrival), 0);
     }
     uint64_t *last = test_calloc(keys, sizeof(*last)), count = 0;
-    for (struct parcel *parcel; (parcel = outbox_peek(&rig->outbox, WIRE_LIVE)); count++) {
-        assert_true(parcel->flow->number < WIRE_FLOWS && parcel->id > last[parcel->id % keys]);
+    for (struct parcel *parcel; (parcel = outbox_peek(&rig->outbox, FLOW_LIVE)); count++) {
+        assert_true(parcel->flow->number < FLOW_NUMBERS && parcel->id > last[parcel->id % keys]);
         last[parcel->id % keys] = parcel->id;
         outbox_take(&rig->outbox, parcel);
         outbox_finish(&rig->outbox, parcel);
@@ -235,7 +235,7 @@ static void test_more_keys_than_flows_keep_their_order(void **state)
     rig_free(rig);
 }
 
-static uint8_t fail_to_publish(void *context, const struct wire_message *message)
+static uint8_t fail_to_publish(void *context, const struct carried_message *message)
 {
     (void)context;
     (void)message;

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/cursors.h"
+#include "catchup/cursors.h"
 
 static char folder[64];
 static char path[96];

@@ -266,11 +266,9 @@ static void test_only_adaptive_keeps_probes_from_behind_a_large_message(void **s
     prober_start(&prober, now);
     prober_sent(&prober, now);
     prober_acked(&prober);
-    settings.policy = &policy_historic;
-    assert_int_equal(policy_probe_due(&settings, &prober, &link, true), now + SECOND);
-    settings.policy = &policy_adaptive;
-    assert_int_equal(policy_probe_due(&settings, &prober, &link, true), NEVER);
-    assert_int_equal(policy_probe_due(&settings, &prober, &link, false), now + SECOND);
+    assert_int_equal(prober_due(&prober, &link, SECOND), now + SECOND);
+    assert_int_equal(prober_due_sparingly(&prober, &link, SECOND, true), NEVER);
+    assert_int_equal(prober_due_sparingly(&prober, &link, SECOND, false), now + SECOND);
 }
 
 int main(void)

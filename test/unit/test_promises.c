@@ -245,7 +245,7 @@ TEST(test_any_history_keeps_the_promises)
             step();
         drain();
         assert_memory_equal(&world.allowance, &(struct allowance){0}, sizeof world.allowance);
-        assert_memory_equal(world.queue.load, (struct lane_load[LANE_COUNT]){0}, sizeof world.queue.load);
+        assert_memory_equal(world.queue.load, (struct tally[LANE_COUNT]){0}, sizeof world.queue.load);
         for (enum tie tie = 0; tie < TIE_COUNT; tie++)
             assert_null(world.queue.chains[tie]);
     }

@@ -1,7 +1,7 @@
 /* Sites against a fluid model of TCP: windows double each round trip, and a full link keeps a queue. */
 #include <math.h>
 
-#include "sched/site.h"
+#include "site/site.h"
 #include "unit.h"
 
 #define MEMBERS 24

@@ -1,5 +1,5 @@
 /* The limit on a site's rate, from looks at a link of 2 MB/s and 40 ms. */
-#include "sched/site.h"
+#include "site/site.h"
 #include "unit.h"
 
 #define BYTES_PER_S 2e6

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/budget.h"
-#include "store/buffer.h"
-#include "store/spool_file.h"
+#include "memory/budget.h"
+#include "spool/buffer.h"
+#include "spool/file.h"
 #include "unit.h"
 
 #define ITEMS 48

@@ -1,0 +1,33 @@
+/* Keeps, for each device, which of its records the broker has. A thread does the writing, so no call waits for the
+ * disk but opening and closing. A write survives the death of the process; a power cut may undo the last ones. */
+#ifndef LANES_CATCHUP_CURSORS_H
+#define LANES_CATCHUP_CURSORS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CURSORS_ERROR_BYTES 256
+
+struct cursor {
+    const char *username; /* Empty for none */
+    const char *client_id;
+    uint64_t history;
+    /* Rising pairs: the records above the first of a pair, up to the second. */
+    const uint64_t *bounds;
+    size_t bound_count;
+};
+
+/* Returns false if memory is short. */
+typedef bool (*cursor_visit)(void *context, const struct cursor *cursor);
+
+/* Visits what is stored, the longest unchanged first. The file is not made until the first write. */
+struct cursors *cursors_open(const char *path, cursor_visit visit, void *context, char error[CURSORS_ERROR_BYTES]);
+/* Stores a copy, or with no bounds deletes. False if memory is short. */
+bool cursors_put(struct cursors *cursors, const struct cursor *cursor);
+/* True, once, when writes have started to fail. They are tried again each second. */
+bool cursors_take_error(struct cursors *cursors, char error[CURSORS_ERROR_BYTES]);
+/* Writes what is left. False if that failed. */
+bool cursors_close(struct cursors *cursors, char error[CURSORS_ERROR_BYTES]);
+
+#endif

@@ -1,0 +1,316 @@
+#include "control/command.h"
+
+#include <cjson/cJSON.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "status/report.h"
+
+#define UNKNOWN_COMMAND "Unknown command" /* Mosquitto's name for one that could not be read */
+#define NUMBER_BYTES 32
+/* Reading commands stop once a response is this long, which bounds the work that one request can cause. */
+#define MAX_RESPONSE_BYTES (1024 * 1024)
+/* These walk every subscriber, so one request may hold only a few. */
+#define MAX_WALKS_PER_REQUEST 8
+
+struct run {
+    const struct command_target *target;
+    struct json json;
+    unsigned walks;
+};
+
+struct command {
+    const char *clientid;
+    struct query query;
+    struct setting settings[COMMAND_MAX_SETTINGS];
+    char numbers[COMMAND_MAX_SETTINGS][NUMBER_BYTES];
+    size_t setting_count;
+    char error[COMMAND_ERROR_BYTES];
+};
+
+__attribute__((format(printf, 2, 3))) static bool fail(struct command *command, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(command->error, sizeof(command->error), format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+/* ---- The commands. Each either fails before it writes anything, or writes "data". ---- */
+
+static bool report(struct run *run, struct command *command,
+                   void (*write)(struct json *, const struct snapshot *, const struct query *))
+{
+    if (ftell(run->json.stream) > MAX_RESPONSE_BYTES)
+        return fail(command, "The response is full. Send this command in a request of its own.");
+    struct snapshot *snapshot = run->target->take_snapshot(run->target->context, command->clientid);
+    if (!snapshot)
+        return fail(command, "Out of memory.");
+
+    json_open_object(&run->json, "data");
+    write(&run->json, snapshot, &command->query);
+    if (command->clientid)
+        run->target->write_settings(run->target->context, command->clientid, &run->json);
+    json_close_object(&run->json);
+    snapshot_free(snapshot);
+    return true;
+}
+
+static bool get_status(struct run *run, struct command *command)
+{
+    return report(run, command, report_status);
+}
+
+static bool list_subscribers(struct run *run, struct command *command)
+{
+    return report(run, command, report_subscribers);
+}
+
+static bool list_sites(struct run *run, struct command *command)
+{
+    return report(run, command, report_sites);
+}
+
+static bool get_subscriber(struct run *run, struct command *command)
+{
+    if (!command->clientid)
+        return fail(command, "clientid is missing.");
+    return report(run, command, report_only_subscriber);
+}
+
+static bool get_settings(struct run *run, struct command *command)
+{
+    json_open_object(&run->json, "data");
+    run->target->write_settings(run->target->context, command->clientid, &run->json);
+    json_close_object(&run->json);
+    return true;
+}
+
+static bool set_settings(struct run *run, struct command *command)
+{
+    if (command->setting_count == 0)
+        return fail(command, "settings is missing or empty.");
+    return run->target->change_settings(run->target->context, command->clientid, command->settings,
+                                        command->setting_count, command->error) &&
+           get_settings(run, command);
+}
+
+static bool release(struct run *run, struct command *command)
+{
+    json_open_object(&run->json, "data");
+    json_count(&run->json, "released", run->target->release(run->target->context, command->clientid));
+    json_close_object(&run->json);
+    return true;
+}
+
+static const struct command_type {
+    const char *name;
+    bool (*run)(struct run *run, struct command *command);
+    const char *members[6];
+} types[] = {
+    {"getStatus", get_status, {NULL}},
+    {"listSubscribers", list_subscribers, {"sort", "count", "offset", "search", "site"}},
+    {"listSites", list_sites, {"count", "offset", "search"}},
+    {"getSubscriber", get_subscriber, {"clientid"}},
+    {"getSettings", get_settings, {"clientid"}},
+    {"setSettings", set_settings, {"clientid", "settings"}},
+    {"release", release, {"clientid"}},
+};
+
+/* ---- Reading a command. Names match in any letter case, as in Mosquitto's own commands. ---- */
+
+/* A string or a number as text, or NULL. */
+static const char *scalar_text(const cJSON *item, char number[static NUMBER_BYTES])
+{
+    if (!cJSON_IsNumber(item))
+        return cJSON_GetStringValue(item);
+    snprintf(number, NUMBER_BYTES, "%.15g", item->valuedouble);
+    return number;
+}
+
+static bool is_repeated(const cJSON *object, const cJSON *member)
+{
+    return cJSON_GetObjectItem(object, member->string) != member;
+}
+
+static bool read_settings(struct command *command, const cJSON *settings)
+{
+    if (!cJSON_IsObject(settings) || cJSON_GetArraySize(settings) > COMMAND_MAX_SETTINGS)
+        return fail(command, "settings must be an object of at most %d names and values.", COMMAND_MAX_SETTINGS);
+    for (const cJSON *member = settings->child; member; member = member->next) {
+        const char *value = scalar_text(member, command->numbers[command->setting_count]);
+        if (!value && !cJSON_IsNull(member))
+            return fail(command, "The value of '%s' must be a string, a number or null.", member->string);
+        if (is_repeated(settings, member))
+            return fail(command, "'%s' is given twice.", member->string);
+        command->settings[command->setting_count++] = (struct setting){member->string, value};
+    }
+    return true;
+}
+
+static bool read_member(struct command *command, const cJSON *member)
+{
+    char number[NUMBER_BYTES];
+
+    if (strcasecmp(member->string, "settings") == 0)
+        return read_settings(command, member);
+    if (strcasecmp(member->string, "clientid") == 0) {
+        command->clientid = cJSON_GetStringValue(member);
+        return command->clientid || fail(command, "clientid must be a string.");
+    }
+    const char *value = scalar_text(member, number);
+    if (!value)
+        return fail(command, "%s must be a string or a number.", member->string);
+    const char *error = query_set(&command->query, member->string, value);
+    return !error || fail(command, "%s", error);
+}
+
+static bool takes_member(const struct command_type *type, const char *name)
+{
+    for (const char *const *member = type->members; *member; member++) {
+        if (strcasecmp(name, *member) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* An unknown member is an error: a misspelt "clientid" would otherwise turn a command on every client. */
+static bool read_members(struct command *command, const struct command_type *type, const cJSON *object)
+{
+    for (const cJSON *member = object->child; member; member = member->next) {
+        if (is_repeated(object, member))
+            return fail(command, "'%s' is given twice.", member->string);
+        if (strcasecmp(member->string, "command") == 0)
+            continue;
+        if (strcasecmp(member->string, "correlationData") == 0) {
+            if (!cJSON_IsString(member))
+                return fail(command, "correlationData must be a string.");
+        } else if (!takes_member(type, member->string)) {
+            return fail(command, "%s does not take '%s'.", type->name, member->string);
+        } else if (!read_member(command, member)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static const struct command_type *find_type(const char *name)
+{
+    for (size_t i = 0; i < sizeof(types) / sizeof(types[0]); i++) {
+        if (strcasecmp(name, types[i].name) == 0)
+            return &types[i];
+    }
+    return NULL;
+}
+
+static bool read_and_run(struct run *run, struct command *command, const char *name, const cJSON *object)
+{
+    if (!name)
+        return fail(command, "A command must be an object with the member \"command\".");
+    const struct command_type *type = find_type(name);
+    if (!type)
+        return fail(command, "Unknown command. The commands are getStatus, listSubscribers, listSites, "
+                             "getSubscriber, getSettings, setSettings and release.");
+    if (!read_members(command, type, object))
+        return false;
+    if (command->clientid && !run->target->has_client(run->target->context, command->clientid))
+        return fail(command, "Client not found: '%s'.", command->clientid);
+    if (!command->clientid && ++run->walks > MAX_WALKS_PER_REQUEST)
+        return fail(command, "A request may hold at most %d commands without a clientid.", MAX_WALKS_PER_REQUEST);
+    return type->run(run, command);
+}
+
+static void respond(struct run *run, const cJSON *object)
+{
+    struct command command = {.query = QUERY_DEFAULT};
+    const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(object, "command"));
+    const char *correlation = cJSON_GetStringValue(cJSON_GetObjectItem(object, "correlationData"));
+
+    json_open_object(&run->json, NULL);
+    json_string(&run->json, "command", name ? name : UNKNOWN_COMMAND);
+    if (correlation)
+        json_string(&run->json, "correlationData", correlation);
+    if (!read_and_run(run, &command, name, object)) {
+        /* A long name may have been cut inside a character. */
+        command.error[utf8_prefix_bytes(command.error, sizeof(command.error) - 2)] = '\0';
+        json_string(&run->json, "error", command.error);
+    }
+    json_close_object(&run->json);
+}
+
+/* ---- Reading a request ---- */
+
+/* cJSON ends a string at U+0000, which would turn one client id into another. */
+static bool holds_nul(const char *text, size_t bytes)
+{
+    static const char escape[] = "\\u0000";
+
+    for (size_t i = 0; i < bytes; i += text[i] == '\\' ? 2 : 1) {
+        if (bytes - i >= strlen(escape) && memcmp(text + i, escape, strlen(escape)) == 0)
+            return true;
+    }
+    return memchr(text, '\0', bytes) != NULL;
+}
+
+static bool is_blank(const char *text, const char *end)
+{
+    while (text < end && strchr(" \t\r\n", *text))
+        text++;
+    return text == end;
+}
+
+/* Returns NULL, or why no command can run. */
+static const char *read_request(const char *request, size_t bytes, cJSON **tree)
+{
+    const char *end = NULL;
+
+    if (bytes > COMMAND_MAX_REQUEST_BYTES)
+        return "A request may be at most 256 KiB long.";
+    if (bytes > 0 && holds_nul(request, bytes))
+        return "A request may not hold the character U+0000.";
+    *tree = cJSON_ParseWithLengthOpts(request, bytes, &end, false);
+    if (!*tree || !is_blank(end, request + bytes))
+        return "Payload not valid JSON.";
+
+    const cJSON *commands = cJSON_GetObjectItem(*tree, "commands");
+    if (!cJSON_IsArray(commands))
+        return "A request must be an object with the array \"commands\".";
+    if (cJSON_GetArraySize(commands) > COMMAND_MAX_PER_REQUEST)
+        return "A request may hold at most 100 commands.";
+    return NULL;
+}
+
+char *command_run(const struct command_target *target, const char *request, size_t request_bytes)
+{
+    char *response = NULL;
+    size_t response_bytes;
+    cJSON *tree = NULL;
+    struct run run = {.target = target, .json.stream = open_memstream(&response, &response_bytes)};
+
+    if (!run.json.stream)
+        return NULL;
+    json_open_object(&run.json, NULL);
+    json_open_array(&run.json, "responses");
+    const char *error = read_request(request, request_bytes, &tree);
+    if (error) {
+        json_open_object(&run.json, NULL);
+        json_string(&run.json, "command", UNKNOWN_COMMAND);
+        json_string(&run.json, "error", error);
+        json_close_object(&run.json);
+    } else {
+        for (const cJSON *each = cJSON_GetObjectItem(tree, "commands")->child; each; each = each->next)
+            respond(&run, each);
+    }
+    json_close_array(&run.json);
+    json_close_object(&run.json);
+    cJSON_Delete(tree);
+
+    if (json_finish(&run.json))
+        return response;
+    free(response);
+    return NULL;
+}

@@ -1,0 +1,42 @@
+/* The commands of $CONTROL/lanes/v1, in Mosquitto's convention:
+ *
+ *     {"commands": [{"command": "release", "clientid": "pump-7", "correlationData": "a"}]}
+ *     {"responses": [{"command": "release", "correlationData": "a", "data": {"released": 3}}]}
+ *
+ * Each command is checked whole before it runs. One that fails has "error" in place of "data" and changes nothing.
+ * This uses cJSON's allocator, so it runs on the broker's thread only. */
+#ifndef LANES_CONTROL_COMMAND_H
+#define LANES_CONTROL_COMMAND_H
+
+#include "status/json.h"
+#include "status/snapshot.h"
+
+#define COMMAND_MAX_REQUEST_BYTES (256 * 1024) /* Four client ids of MQTT's greatest length */
+#define COMMAND_MAX_PER_REQUEST 100
+#define COMMAND_MAX_SETTINGS 32 /* More than there are options */
+#define COMMAND_ERROR_BYTES 1024
+
+struct setting {
+    const char *name;
+    const char *value; /* NULL makes a client follow the broker's setting again */
+};
+
+/* What the commands act on. A NULL `clientid` means the whole broker; any other has passed `has_client`. */
+struct command_target {
+    void *context;
+    bool (*has_client)(void *context, const char *clientid);
+    /* Of the broker and its sites and subscribers, or of one subscriber only. NULL if out of memory. */
+    struct snapshot *(*take_snapshot)(void *context, const char *clientid);
+    /* Adds the members "settings" and, for a client, "overridden" or, for the broker, "changeable". */
+    void (*write_settings)(void *context, const char *clientid, struct json *json);
+    /* Applies all of them, or none and writes why. */
+    bool (*change_settings)(void *context, const char *clientid, const struct setting *settings, size_t count,
+                            char error[COMMAND_ERROR_BYTES]);
+    /* Returns the number of messages that are no longer held. */
+    uint64_t (*release)(void *context, const char *clientid);
+};
+
+/* Runs a request's commands. Returns the response for the caller to free(), or NULL if out of memory. */
+char *command_run(const struct command_target *target, const char *request, size_t request_bytes);
+
+#endif

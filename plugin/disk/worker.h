@@ -1,0 +1,34 @@
+/* A thread that runs blocking jobs in order, so that the broker's loop never waits for a disk. */
+#ifndef LANES_DISK_WORKER_H
+#define LANES_DISK_WORKER_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The first member of whatever describes a job. It is the worker's from worker_submit() until worker_collect(). */
+struct job {
+    void (*run)(struct job *job);
+    struct job *prev, *next;
+};
+
+struct worker {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t submitted, finished;
+    struct job *waiting, *done;
+    bool started, stopping;
+    size_t uncollected; /* For the submitting thread alone */
+};
+
+/* Returns 0 or an errno. */
+int worker_start(struct worker *worker);
+/* Waits for the running job, and leaves the rest undone. */
+void worker_stop(struct worker *worker);
+void worker_submit(struct worker *worker, struct job *job);
+/* The oldest finished job, or NULL. */
+struct job *worker_collect(struct worker *worker);
+/* Blocks until there is a job to collect, if there will be one. */
+void worker_wait(struct worker *worker);
+
+#endif

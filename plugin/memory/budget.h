@@ -1,0 +1,37 @@
+/* The memory budget, and the marks on the way up to it.
+ *
+ *   0 ............ spill ... full ... full_for_small ... budget ... ceiling ... last
+ *
+ * Past `spill` payloads move to the spool. Past `full` those who feed a backlog are paused, and past `full_for_small`
+ * even if their messages are small. A paused client may still send what its window allows, so reading from it stops
+ * only at `ceiling`; from one that keeps to no window, at `budget`. The room up to `last` is kept for clients whose
+ * own backlog cannot drain unless they may go on publishing.
+ */
+#ifndef LANES_MEMORY_BUDGET_H
+#define LANES_MEMORY_BUDGET_H
+
+#include "base/units.h"
+
+/* Below this the marks lie closer together than the spool's pages. */
+#define SMALLEST_BUDGET_BYTES (512 * KILOBYTE)
+#define LARGEST_HEAP_PACKET_BYTES (4 * MEGABYTE)
+
+struct budget {
+    uint64_t spill_bytes;
+    uint64_t full_bytes;
+    uint64_t full_for_small_bytes;
+    uint64_t budget_bytes;
+    uint64_t ceiling_bytes;
+    uint64_t last_bytes;
+    uint64_t batch_bytes;       /* One write to the spool */
+    uint64_t cache_bytes;       /* The spool's read cache */
+    uint64_t heap_packet_bytes; /* A longer incoming packet can be spooled while it arrives */
+};
+
+struct budget budget_of(uint64_t budget_bytes);
+
+/* The least of the machine's RAM and the memory limits of this process's cgroup and its ancestors, v1 or v2.
+ * `root` is put before each absolute path: "" outside tests. */
+uint64_t usable_memory_bytes(const char *root);
+
+#endif

@@ -1,0 +1,197 @@
+#include "outbox/flow.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+/* When so many keys wait that numbers run out, further keys share these flows. A shared flow's key is its index,
+ * which no hash of a topic is likely to be, and its number is among the highest. */
+#define SHARED_FLOWS 256
+#define OWN_FLOWS (FLOW_NUMBERS - SHARED_FLOWS)
+
+void flow_enlist(struct flow_link *link, struct flow_link **list, bool front)
+{
+    if (link->list)
+        DL_DELETE(*link->list, link);
+    link->list = list;
+    if (list && front)
+        DL_PREPEND(*list, link);
+    else if (list)
+        DL_APPEND(*list, link);
+}
+
+static struct flow *find_exactly(const struct outbox *outbox, uint64_t key)
+{
+    struct flow *flow = NULL;
+    HASH_FIND_BYHASHVALUE(hh, outbox->flows, &key, sizeof(key), (unsigned)key, flow);
+    return flow;
+}
+
+struct flow *flow_find(const struct outbox *outbox, uint64_t key)
+{
+    struct flow *flow = find_exactly(outbox, key);
+    return flow ? flow : find_exactly(outbox, key % SHARED_FLOWS);
+}
+
+bool flow_is_shared(const struct flow *flow)
+{
+    return flow->number >= OWN_FLOWS;
+}
+
+static bool reserve_number(struct outbox *outbox, uint32_t number)
+{
+    if (number < outbox->number_capacity)
+        return true;
+    uint32_t capacity = 16;
+    while (capacity <= number)
+        capacity *= 2;
+    uint32_t *free_numbers = realloc(outbox->free_numbers, capacity * sizeof(*free_numbers));
+    if (!free_numbers)
+        return false;
+    outbox->free_numbers = free_numbers;
+    struct flow **numbered = realloc(outbox->numbered, capacity * sizeof(struct flow *));
+    if (!numbered)
+        return false;
+    outbox->numbered = numbered;
+    while (outbox->number_capacity < capacity)
+        numbered[outbox->number_capacity++] = NULL;
+    return true;
+}
+
+static struct flow *create(struct outbox *outbox, uint32_t number, uint64_t key)
+{
+    struct flow *flow = reserve_number(outbox, number) ? calloc(1, sizeof(*flow)) : NULL;
+    if (!flow)
+        return NULL;
+    flow->key = key;
+    flow->number = number;
+    flow->bulk = true;
+    flow->turn.flow = flow->hunger.flow = flow->live.flow = flow;
+    HASH_ADD_BYHASHVALUE(hh, outbox->flows, key, sizeof(flow->key), (unsigned)key, flow);
+    if (flow->hh.tbl)
+        return outbox->numbered[number] = flow;
+    free(flow);
+    return NULL;
+}
+
+struct flow *flow_restore(struct outbox *outbox, uint32_t number, uint64_t key)
+{
+    if (number >= FLOW_NUMBERS || (number < outbox->number_capacity && outbox->numbered[number]))
+        return NULL;
+    return create(outbox, number, key);
+}
+
+/* A number is used again as soon as it is free, which keeps the far end's table of marks small. */
+static uint32_t take_number(struct outbox *outbox, uint64_t *key)
+{
+    if (outbox->free_count > 0)
+        return outbox->free_numbers[--outbox->free_count];
+    while (outbox->number_count < OWN_FLOWS) {
+        uint32_t number = outbox->number_count++;
+        if (number >= outbox->number_capacity || !outbox->numbered[number])
+            return number;
+    }
+    *key %= SHARED_FLOWS;
+    return OWN_FLOWS + (uint32_t)*key;
+}
+
+struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id)
+{
+    struct flow *flow = flow_find(outbox, key);
+    if (flow)
+        return flow;
+    uint32_t number = take_number(outbox, &key);
+    flow = create(outbox, number, key);
+    if (flow) {
+        flow->first_id = first_id;
+        flow->shelved_after_id = first_id - 1;
+    }
+    return flow;
+}
+
+void flow_free(struct outbox *outbox, struct flow *flow)
+{
+    flow_enlist(&flow->turn, NULL, false);
+    flow_enlist(&flow->hunger, NULL, false);
+    flow_enlist(&flow->live, NULL, false);
+    outbox->numbered[flow->number] = NULL;
+    /* A restored number that the count has not reached will be found by it. */
+    if (flow->number < outbox->number_count)
+        outbox->free_numbers[outbox->free_count++] = flow->number;
+    HASH_DELETE(hh, outbox->flows, flow); // NOLINT(clang-analyzer-core.NullDereference): the table holds this flow
+    free(flow);
+}
+
+/* What a waiting parcel really takes, with malloc's share. */
+static size_t memory_of(const struct parcel *parcel)
+{
+    return sizeof(*parcel) + sizeof(*parcel->body) + parcel->body->bytes + 4 * sizeof(size_t);
+}
+
+void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front)
+{
+    struct flow *flow = parcel->flow;
+    if (front)
+        DL_PREPEND(flow->parcels, parcel);
+    else
+        DL_APPEND(flow->parcels, parcel);
+    gain(&flow->in_memory, one(parcel));
+    if (is_big(parcel))
+        outbox->big_count++;
+    else
+        outbox->small_bytes += memory_of(parcel);
+}
+
+void flow_leave_memory(struct outbox *outbox, struct parcel *parcel)
+{
+    DL_DELETE(parcel->flow->parcels, parcel);
+    lose(&parcel->flow->in_memory, one(parcel));
+    if (is_big(parcel))
+        outbox->big_count--;
+    else
+        outbox->small_bytes -= memory_of(parcel);
+}
+
+size_t flow_fetch_bytes(const struct outbox *outbox)
+{
+    size_t bytes = READY_BYTES / 4 / (HASH_COUNT(outbox->flows) + 1);
+    return bytes < FETCH_MIN_BYTES ? FETCH_MIN_BYTES : bytes > FETCH_MAX_BYTES ? FETCH_MAX_BYTES : bytes;
+}
+
+void flow_place(struct outbox *outbox, struct flow *flow)
+{
+    if (!flow->parcels && !flow->shelved.messages && !flow->taken && !flow->fetching) {
+        flow_free(outbox, flow);
+        return;
+    }
+    struct flow_link **turn = NULL;
+    if (flow->parcels && !flow->slicing) {
+        turn = &outbox->lists[FLOWS_READY + lane_of(flow)];
+        if (flow->parcels->after_id > outbox->left_through_id)
+            turn = &outbox->lists[FLOWS_BEHIND];
+        else if (flow->turn.list == &outbox->lists[FLOWS_PARKED + lane_of(flow)])
+            turn = flow->turn.list;
+    }
+    if (turn != flow->turn.list)
+        flow_enlist(&flow->turn, turn, flow->urgent);
+
+    struct flow_link **hunger = NULL;
+    if (flow->shelved.messages && !flow->fetching && flow->in_memory.bytes < flow_fetch_bytes(outbox))
+        hunger = &outbox->lists[flow->next_is_big ? FLOWS_HUNGRY_BIG : FLOWS_HUNGRY];
+    if (hunger != flow->hunger.list || (hunger && !flow->bulk))
+        flow_enlist(&flow->hunger, hunger, !flow->bulk);
+}
+
+void flow_set_bulk(struct outbox *outbox, struct flow *flow, bool bulk)
+{
+    if (flow->bulk == bulk)
+        return;
+    lose(&outbox->waiting[lane_of(flow)], waiting_in(flow));
+    flow->bulk = bulk;
+    gain(&outbox->waiting[lane_of(flow)], waiting_in(flow));
+}
+
+void flow_forget(struct outbox *outbox, struct flow *flow, struct tally tally)
+{
+    lose(&outbox->all, tally);
+    lose(&outbox->waiting[lane_of(flow)], tally);
+}

@@ -1,0 +1,56 @@
+/* The outbox's own business: finding, numbering and listing its flows, and keeping their accounts. */
+#ifndef LANES_OUTBOX_FLOW_H
+#define LANES_OUTBOX_FLOW_H
+
+#include "outbox/outbox.h"
+
+/* Small messages kept ready in memory: 30 ms of a gigabit link, which outlasts a commit to the journal. */
+#define READY_BYTES (4 << 20)
+#define BIG_IN_MEMORY 2
+#define FETCH_MIN_BYTES (4 << 10)
+#define FETCH_MAX_BYTES (512 << 10)
+#define FETCHES_AT_ONCE 64
+
+/* Each returns NULL if there is none, or no memory for one. */
+struct flow *flow_find(const struct outbox *outbox, uint64_t key);
+struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id);
+struct flow *flow_restore(struct outbox *outbox, uint32_t number, uint64_t key);
+/* Whether it also carries other keys, because the numbers ran out. */
+bool flow_is_shared(const struct flow *flow);
+void flow_free(struct outbox *outbox, struct flow *flow);
+
+/* Moves a link to the back or front of a list, or with NULL off any. */
+void flow_enlist(struct flow_link *link, struct flow_link **list, bool front);
+/* Puts the flow on the lists that its state calls for, or frees it if it is done. */
+void flow_place(struct outbox *outbox, struct flow *flow);
+void flow_set_bulk(struct outbox *outbox, struct flow *flow, bool bulk);
+
+void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front);
+void flow_leave_memory(struct outbox *outbox, struct parcel *parcel);
+/* Takes messages that were waiting in the flow out of the outbox's totals. */
+void flow_forget(struct outbox *outbox, struct flow *flow, struct tally tally);
+/* How much one flow fetches at a time. */
+size_t flow_fetch_bytes(const struct outbox *outbox);
+
+static inline struct tally one(const struct parcel *parcel)
+{
+    return (struct tally){1, parcel->body->bytes};
+}
+
+static inline struct tally waiting_in(const struct flow *flow)
+{
+    return (struct tally){flow->in_memory.messages + flow->shelved.messages,
+                          flow->in_memory.bytes + flow->shelved.bytes};
+}
+
+static inline enum flow_lane lane_of(const struct flow *flow)
+{
+    return flow->bulk ? FLOW_BULK : FLOW_LIVE;
+}
+
+static inline bool is_big(const struct parcel *parcel)
+{
+    return parcel->body->bytes > OUTBOX_BIG_BYTES;
+}
+
+#endif

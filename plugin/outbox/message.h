@@ -1,0 +1,41 @@
+/* A message as a bridge carries it. */
+#ifndef LANES_OUTBOX_MESSAGE_H
+#define LANES_OUTBOX_MESSAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The bridge protocol and the journal both name a flow by a number below this. */
+#define FLOW_NUMBERS 65536
+
+/* Each lane can have one message partly sent. */
+enum flow_lane {
+    FLOW_LIVE,
+    FLOW_BULK,
+    FLOW_LANES,
+};
+
+struct span {
+    const uint8_t *at;
+    size_t bytes;
+};
+
+struct carried_message {
+    uint64_t id;
+    uint32_t flow;
+    uint32_t expiry_s; /* What remains; 0 for none */
+    uint8_t qos;
+    bool retain;
+    bool will; /* Beyond the bridge too, it must not pass the messages before it */
+    struct span topic;
+    struct span properties;
+    struct span payload; /* In an OPEN only its size is known */
+};
+
+static inline size_t carried_message_bytes(const struct carried_message *message)
+{
+    return message->topic.bytes + message->properties.bytes + message->payload.bytes;
+}
+
+#endif

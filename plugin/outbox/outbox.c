@@ -1,0 +1,271 @@
+#include "outbox/outbox.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "outbox/flow.h"
+
+/* Sets a key's live values apart from its backlog. */
+#define AHEAD_KEY_BIT (UINT64_C(1) << 63)
+/* Looking for Wills that may go visits every flow, so it waits for one change in this many flows. */
+#define FLOWS_PER_CHANGE 16
+
+void outbox_clear(struct outbox *outbox)
+{
+    for (uint32_t number = 0; number < outbox->number_capacity; number++) {
+        struct flow *flow = outbox->numbered[number];
+        if (!flow)
+            continue;
+        struct parcel *parcel, *next;
+        DL_FOREACH_SAFE(flow->parcels, parcel, next)
+        {
+            parcel_free(parcel);
+        }
+        flow_free(outbox, flow);
+    }
+    free(outbox->numbered);
+    free(outbox->free_numbers);
+    *outbox = (struct outbox){
+        .shelf = outbox->shelf,
+        .context = outbox->context,
+        .online = outbox->online,
+        .live_flow_bytes = outbox->live_flow_bytes,
+        .live_bytes = outbox->live_bytes,
+    };
+}
+
+bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved)
+{
+    struct flow *flow = flow_restore(outbox, number, key);
+    if (!flow)
+        return false;
+    flow->shelved = shelved;
+    gain(&outbox->all, shelved);
+    gain(&outbox->waiting[FLOW_BULK], shelved);
+    flow_place(outbox, flow);
+    return true;
+}
+
+static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t before_id)
+{
+    uint64_t count = flow->shelved.messages;
+    if (count > 0)
+        outbox->shelf->erase_after(outbox->context, flow->number, flow->shelved_after_id);
+    flow_forget(outbox, flow, flow->shelved);
+    flow->shelved = flow->unfetched = (struct tally){0};
+    flow->shelved_after_id = before_id - 1;
+    flow->next_is_big = false;
+
+    struct parcel *parcel, *next;
+    DL_FOREACH_SAFE(flow->parcels, parcel, next)
+    {
+        /* Or on a link that keeps breaking, no large message would ever get across. */
+        if (parcel->begun)
+            continue;
+        flow_leave_memory(outbox, parcel);
+        flow_forget(outbox, flow, one(parcel));
+        if (parcel->stored)
+            outbox->shelf->erase(outbox->context, parcel->id);
+        parcel_free(parcel);
+        count++;
+    }
+    return count;
+}
+
+static bool stays_live(const struct outbox *outbox, const struct flow *flow, const struct arrival *arrival)
+{
+    return outbox->online && !arrival->large && (!flow || waiting_in(flow).bytes <= outbox->live_flow_bytes);
+}
+
+static uint64_t choose_key(const struct outbox *outbox, const struct arrival *arrival)
+{
+    if (!arrival->live_first || arrival->latest_only)
+        return arrival->key;
+    const struct flow *backlog = flow_find(outbox, arrival->key);
+    const struct flow *ahead = flow_find(outbox, arrival->key ^ AHEAD_KEY_BIT);
+    bool passes = ahead || (backlog && backlog->bulk);
+    return passes && stays_live(outbox, ahead, arrival) ? arrival->key ^ AHEAD_KEY_BIT : arrival->key;
+}
+
+/* A burst over many topics fills the live lane with flows that each look quiet. They all make way, and a topic that
+ * really is quiet comes back with its next message. */
+static void clear_live_lane(struct outbox *outbox)
+{
+    while (outbox->live) {
+        struct flow *flow = outbox->live->flow;
+        flow_enlist(&flow->live, NULL, false);
+        flow_set_bulk(outbox, flow, true);
+        flow_place(outbox, flow);
+    }
+}
+
+static bool belongs_in_memory(const struct outbox *outbox, const struct parcel *parcel)
+{
+    if (!outbox->online || parcel->flow->shelved.messages || parcel->flow->fetching)
+        return false;
+    if (!parcel->flow->bulk && !parcel->flow->urgent)
+        return true;
+    bool has_room = is_big(parcel) ? outbox->big_count < BIG_IN_MEMORY : outbox->small_bytes < READY_BYTES;
+    return has_room && outbox->shelf->memory_to_spare(outbox->context);
+}
+
+int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct arrival *arrival)
+{
+    if (outbox->waiting[FLOW_LIVE].bytes > outbox->live_bytes)
+        clear_live_lane(outbox);
+    struct flow *flow = flow_for(outbox, choose_key(outbox, arrival), parcel->id);
+    if (!flow)
+        return -1;
+    uint64_t replaced = arrival->latest_only && !flow_is_shared(flow) ? drop_waiting(outbox, flow, parcel->id) : 0;
+
+    flow->urgent = arrival->urgent && !flow_is_shared(flow);
+    flow_set_bulk(outbox, flow, !flow->urgent && !stays_live(outbox, flow, arrival));
+    flow_enlist(&flow->live, flow->bulk || flow->urgent ? NULL : &outbox->live, false);
+    gain(&outbox->all, one(parcel));
+    gain(&outbox->waiting[lane_of(flow)], one(parcel));
+
+    parcel->flow = flow;
+    bool in_memory = belongs_in_memory(outbox, parcel);
+    parcel->stored = arrival->durable || !in_memory;
+    if (parcel->stored)
+        outbox->shelf->put(outbox->context, parcel);
+    if (in_memory) {
+        flow->shelved_after_id = parcel->id;
+        flow_enter_memory(outbox, parcel, false);
+    } else {
+        gain(&flow->shelved, one(parcel));
+        parcel_free(parcel);
+    }
+    outbox->changes++;
+    flow_place(outbox, flow);
+    return (int64_t)replaced;
+}
+
+bool outbox_may_hold(const struct outbox *outbox, uint64_t key, uint64_t id)
+{
+    const struct flow *backlog = flow_find(outbox, key);
+    const struct flow *ahead = flow_find(outbox, key ^ AHEAD_KEY_BIT);
+    return (backlog && id >= backlog->first_id) || (ahead && id >= ahead->first_id);
+}
+
+/* No waiting message of the flow has a lower id. */
+static uint64_t oldest_waiting(const struct flow *flow)
+{
+    if (flow->slicing)
+        return flow->first_id;
+    return flow->parcels ? flow->parcels->id : flow->shelved.messages ? flow->shelved_after_id + 1 : UINT64_MAX;
+}
+
+static void release_wills(struct outbox *outbox)
+{
+    bool idle = !outbox->lists[FLOWS_READY + FLOW_BULK] && !outbox->fetch_count && !outbox->slicing_count;
+    if (outbox->changes == 0 || (!idle && outbox->changes * FLOWS_PER_CHANGE < HASH_COUNT(outbox->flows)))
+        return;
+    outbox->changes = 0;
+    uint64_t oldest = UINT64_MAX;
+    for (const struct flow *flow = outbox->flows; flow; flow = flow->hh.next) {
+        uint64_t id = oldest_waiting(flow);
+        oldest = id < oldest ? id : oldest;
+    }
+    outbox->left_through_id = oldest > 0 ? oldest - 1 : 0;
+    struct flow_link *link, *next;
+    DL_FOREACH_SAFE(outbox->lists[FLOWS_BEHIND], link, next)
+    {
+        flow_place(outbox, link->flow);
+    }
+}
+
+struct parcel *outbox_peek(struct outbox *outbox, enum flow_lane lane)
+{
+    for (;;) {
+        if (outbox->lists[FLOWS_BEHIND])
+            release_wills(outbox);
+        struct flow_link *link = outbox->lists[FLOWS_READY + lane];
+        if (!link)
+            return NULL;
+        if (link->flow->parcels->after_id <= outbox->left_through_id)
+            return link->flow->parcels;
+        flow_place(outbox, link->flow);
+    }
+}
+
+void outbox_take(struct outbox *outbox, struct parcel *parcel)
+{
+    struct flow *flow = parcel->flow;
+    flow_leave_memory(outbox, parcel);
+    lose(&outbox->waiting[lane_of(flow)], one(parcel));
+    flow->taken++;
+    flow->unparked = false;
+    outbox->changes++;
+    if (!flow->bulk)
+        flow_enlist(&flow->turn, NULL, false);
+    flow_place(outbox, flow);
+}
+
+void outbox_end_turn(struct outbox *outbox, enum flow_lane lane)
+{
+    struct flow_link **ready = &outbox->lists[FLOWS_READY + lane];
+    if (*ready)
+        flow_enlist(*ready, ready, false);
+}
+
+void outbox_park(struct outbox *outbox, enum flow_lane lane)
+{
+    flow_enlist(outbox->lists[FLOWS_READY + lane], &outbox->lists[FLOWS_PARKED + lane], false);
+}
+
+void outbox_take_to_slice(struct outbox *outbox, struct parcel *parcel)
+{
+    parcel->begun = parcel->flow->slicing = true;
+    outbox->slicing_count++;
+    outbox->big_count += is_big(parcel);
+    outbox_take(outbox, parcel);
+}
+
+void outbox_sliced(struct outbox *outbox, struct parcel *parcel)
+{
+    parcel->flow->slicing = false;
+    outbox->slicing_count--;
+    outbox->big_count -= is_big(parcel);
+    outbox->changes++;
+    flow_place(outbox, parcel->flow);
+}
+
+void outbox_unpark(struct outbox *outbox, enum flow_lane lane)
+{
+    struct flow_link *parked = outbox->lists[FLOWS_PARKED + lane];
+    struct flow_link **ready = &outbox->lists[FLOWS_READY + lane];
+    if (!parked || (*ready && (*ready)->flow->unparked))
+        return;
+    parked->flow->unparked = true;
+    flow_enlist(parked, ready, true);
+}
+
+void outbox_put_back(struct outbox *outbox, struct parcel *parcel)
+{
+    struct flow *flow = parcel->flow;
+    flow->taken--;
+    flow->unparked = parcel->begun;
+    flow_enter_memory(outbox, parcel, true);
+    gain(&outbox->waiting[lane_of(flow)], one(parcel));
+    /* The flow may have turned live behind a large message, which can only resume in its own lane. */
+    if (!flow->urgent && (parcel->begun || waiting_in(flow).bytes > outbox->live_flow_bytes))
+        flow_set_bulk(outbox, flow, true);
+    if (outbox->left_through_id >= parcel->id)
+        outbox->left_through_id = parcel->id - 1;
+    outbox->changes++;
+    flow_enlist(&flow->turn, &outbox->lists[FLOWS_READY + lane_of(flow)], true);
+    flow_place(outbox, flow);
+}
+
+void outbox_finish(struct outbox *outbox, struct parcel *parcel)
+{
+    struct flow *flow = parcel->flow;
+    if (parcel->stored)
+        outbox->shelf->erase(outbox->context, parcel->id);
+    lose(&outbox->all, one(parcel));
+    if (--flow->taken == 0)
+        flow->first_id = parcel->id + 1;
+    parcel_free(parcel);
+    flow_place(outbox, flow);
+}

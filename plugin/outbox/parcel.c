@@ -1,0 +1,75 @@
+#include "outbox/parcel.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct body *body_adopt(size_t *total_bytes, void *block, size_t bytes)
+{
+    struct body *body = block;
+    if (!body)
+        return NULL;
+    *body = (struct body){.total_bytes = total_bytes, .references = 1, .bytes = bytes};
+    body->data[bytes] = 0;
+    *total_bytes += sizeof(*body) + bytes;
+    return body;
+}
+
+static uint8_t *append(uint8_t *at, struct span span)
+{
+    return span.bytes ? mempcpy(at, span.at, span.bytes) : at;
+}
+
+struct body *body_of(size_t *total_bytes, const struct carried_message *message)
+{
+    size_t bytes = BODY_FRAMING_BYTES + carried_message_bytes(message);
+    struct body *body = body_adopt(total_bytes, malloc(sizeof(*body) + bytes + 1), bytes);
+    if (!body)
+        return NULL;
+    uint32_t length = htole32((uint32_t)message->properties.bytes);
+    uint8_t *at = mempcpy(body->data, &length, sizeof(length));
+    at = append(append(at, message->properties), message->topic);
+    *at++ = 0;
+    append(at, message->payload);
+    return body;
+}
+
+bool body_read(const struct body *body, struct carried_message *message)
+{
+    uint32_t length;
+    if (body->bytes < BODY_FRAMING_BYTES)
+        return false;
+    memcpy(&length, body->data, sizeof(length));
+    length = le32toh(length);
+    if (length > body->bytes - BODY_FRAMING_BYTES)
+        return false;
+    message->properties = (struct span){body->data + sizeof(length), length};
+    const uint8_t *topic = message->properties.at + length;
+    const uint8_t *end = body->data + body->bytes;
+    const uint8_t *terminator = memchr(topic, 0, (size_t)(end - topic));
+    if (!terminator || terminator == topic)
+        return false;
+    message->topic = (struct span){topic, (size_t)(terminator - topic)};
+    message->payload = (struct span){terminator + 1, (size_t)(end - terminator - 1)};
+    return true;
+}
+
+struct body *body_hold(struct body *body)
+{
+    body->references++;
+    return body;
+}
+
+void body_release(struct body *body)
+{
+    if (!body || --body->references > 0)
+        return;
+    *body->total_bytes -= sizeof(*body) + body->bytes;
+    free(body);
+}
+
+void parcel_free(struct parcel *parcel)
+{
+    body_release(parcel->body);
+    free(parcel);
+}

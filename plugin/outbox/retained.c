@@ -1,0 +1,40 @@
+#include "outbox/retained.h"
+
+#include <stdlib.h>
+
+struct retained *retained_find(struct retained *table, uint64_t key)
+{
+    struct retained *entry = NULL;
+    HASH_FIND_BYHASHVALUE(hh, table, &key, sizeof(key), (unsigned)key, entry);
+    return entry;
+}
+
+struct retained *retained_find_or_add(struct retained **table, uint64_t key)
+{
+    struct retained *entry = retained_find(*table, key);
+    if (entry || HASH_COUNT(*table) >= RETAINED_MAX_TOPICS || !(entry = calloc(1, sizeof(*entry))))
+        return entry;
+    entry->key = key;
+    HASH_ADD_BYHASHVALUE(hh, *table, key, sizeof(entry->key), (unsigned)key, entry);
+    if (entry->hh.tbl)
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+void retained_remove(struct retained **table, struct retained *entry)
+{
+    HASH_DELETE(hh, *table, entry);
+    free(entry);
+}
+
+void retained_clear(struct retained **table)
+{
+    struct retained *entry = *table;
+    HASH_CLEAR(hh, *table);
+    while (entry) {
+        struct retained *next = entry->hh.next;
+        free(entry);
+        entry = next;
+    }
+}

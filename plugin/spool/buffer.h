@@ -1,0 +1,55 @@
+/* Memory for a message that is too large to count on RAM for, while it arrives and afterwards.
+ *
+ *   [ RAM | file | file | file | RAM | RAM | untouched ... ]
+ *     head   written and remapped    ^ filled
+ *
+ * A buffer is RAM laid over a run of the spool's addresses. Filled pages can be written out and replaced by the file,
+ * so its address never changes. The first page goes last, because a packet's header is parsed when its end has come.
+ *
+ * Before it is filled a buffer must be sure of room for all of it, on disk or in RAM. Otherwise several half-filled
+ * ones could wait for each other for ever.
+ */
+#ifndef LANES_SPOOL_BUFFER_H
+#define LANES_SPOOL_BUFFER_H
+
+#include "spool/spool.h"
+
+enum buffer_promise {
+    PROMISED_NOTHING,
+    PROMISED_RAM,  /* It counts in full against the budget */
+    PROMISED_DISK, /* It counts in full against the spool, and its filled pages in RAM against the budget */
+};
+
+struct spool_buffer {
+    struct spool_buffer *prev, *next;
+    struct page_run run;
+    uint8_t *bytes;
+    size_t length, filled;
+    uint32_t stored_pages;
+    uint64_t charged_bytes;
+    enum buffer_promise promise;
+    bool filling; /* Counted in the spool's filling_count */
+    bool closed;  /* But still being written */
+};
+
+/* Returns NULL if out of memory or addresses. */
+struct spool_buffer *buffer_open(struct spool *spool, size_t length);
+void buffer_close(struct spool *spool, struct spool_buffer *buffer);
+/* The buffer that holds this address, or NULL. */
+struct spool_buffer *buffer_at(const struct spool *spool, const void *address);
+
+/* Returns false if the spool has no room. */
+bool buffer_promise_disk(struct spool *spool, struct spool_buffer *buffer);
+void buffer_promise_ram(struct spool *spool, struct spool_buffer *buffer);
+void buffer_set_filled(struct spool *spool, struct spool_buffer *buffer, size_t filled);
+
+/* Starts to write out some buffer's filled pages. Returns false if none can be, or a write is under way. */
+bool buffers_write_some(struct spool *spool);
+/* Each buffer in RAM takes up to three of the process's mappings, of which Linux allows 65,530 by default. */
+bool buffers_are_many(const struct spool *spool);
+
+/* For store/spool.c. buffer_written() returns `error`, or one of its own. */
+int buffer_written(struct spool *spool, struct spool_buffer *buffer, struct page_run run, int error);
+void buffers_free_all(struct spool *spool);
+
+#endif

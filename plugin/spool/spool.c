@@ -1,0 +1,300 @@
+#include "spool/spool.h"
+
+#include "spool/buffer.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int write_all(int file, const uint8_t *bytes, size_t length, off_t offset)
+{
+    while (length > 0) {
+        ssize_t written = pwrite(file, bytes, length, offset);
+        if (written <= 0) {
+            return written < 0 ? errno : ENOSPC;
+        }
+        bytes += written;
+        length -= (size_t)written;
+        offset += written;
+    }
+    return 0;
+}
+
+struct gathering {
+    size_t piece, offset;
+};
+
+/* Fills the staging page with the batch's next bytes: each piece and a zero, which plugins expect after a payload. */
+static const uint8_t *gather(struct spool_write *write, struct gathering *at, size_t length)
+{
+    memset(write->staging, 0, length);
+    for (size_t filled = 0; filled < length && at->piece < write->piece_count;) {
+        const struct spool_piece *piece = &write->pieces[at->piece];
+        size_t count = least(piece->length - at->offset, length - filled);
+        memcpy(write->staging + filled, (const uint8_t *)piece->bytes + at->offset, count);
+        filled += count;
+        at->offset += count;
+        if (filled < length) {
+            filled++;
+            *at = (struct gathering){at->piece + 1, 0};
+        }
+    }
+    return write->staging;
+}
+
+/* The copy in RAM is given up on the strength of this, so an error must show now and not in some later writeback. */
+static void write_pages(struct job *job)
+{
+    struct spool_write *write = (struct spool_write *)job;
+    struct gathering at = {0, 0};
+    write->error = 0;
+    for (uint32_t i = 0; i < write->run.count && !write->error; i++) {
+        uint32_t number = write->run.first + i;
+        size_t length = least(write->length - page_bytes(i), SPOOL_PAGE_BYTES);
+        const uint8_t *bytes = write->buffer ? page_address(write->pages, number) : gather(write, &at, length);
+        write->pages->table[number].checksum = page_checksum(bytes, length);
+        write->pages->table[number].stored_bytes = (uint32_t)length;
+        write->error = write_all(write->pages->file, bytes, length, (off_t)page_bytes(number));
+    }
+    if (!write->error && fdatasync(write->pages->file) != 0) {
+        write->error = errno;
+    }
+}
+
+/* On a file system without holes the space stays with the file, which uses it again. */
+static void punch_holes(struct job *job)
+{
+    const struct spool_punch *punch = (struct spool_punch *)job;
+    for (size_t i = 0; i < punch->count; i++) {
+        fallocate(punch->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)page_bytes(punch->holes[i].first),
+                  (off_t)page_bytes(punch->holes[i].count));
+    }
+}
+
+struct spool *spool_open(const struct spool_settings *settings)
+{
+    struct spool *spool = calloc(1, sizeof *spool);
+    if (!spool) {
+        close(settings->file);
+        errno = ENOMEM;
+        return NULL;
+    }
+    spool->piece_done = settings->piece_done;
+    spool->context = settings->context;
+    spool->batch_bytes = settings->batch_bytes;
+    spool->first_dead = NO_PAGE;
+    spool->write.job.run = write_pages;
+    spool->write.pages = &spool->pages;
+    spool->punch.job.run = punch_holes;
+    spool->punch.file = settings->file;
+
+    /* A payload needs one unbroken run of addresses, so leave as many again for the gaps. */
+    uint64_t limit_bytes = settings->file < 0 ? 0 : least(settings->limit_bytes, UINT64_MAX / 8);
+    uint64_t wanted_bytes = 2 * (limit_bytes + least(settings->buffer_bytes, UINT64_MAX / 8));
+    int error = pages_open(&spool->pages, settings->file, wanted_bytes);
+    error = error ? error : cache_open(&spool->cache, &spool->pages, settings->cache_bytes);
+    error = error ? error : worker_start(&spool->writer);
+    if (error) {
+        spool_close(spool);
+        errno = error;
+        return NULL;
+    }
+    spool->limit_bytes = least(limit_bytes, page_bytes(spool->pages.count) / 4 * 3);
+    return spool;
+}
+
+void spool_close(struct spool *spool)
+{
+    worker_stop(&spool->writer);
+    for (size_t i = 0; i < spool->write.piece_count; i++) {
+        spool->piece_done(spool->context, &spool->write.pieces[i], NULL);
+    }
+    buffers_free_all(spool);
+    cache_close(&spool->cache);
+    pages_close(&spool->pages);
+    if (spool->pages.file >= 0) {
+        close(spool->pages.file);
+    }
+    free(spool);
+}
+
+uint64_t spool_used_bytes(const struct spool *spool)
+{
+    return page_bytes(spool->charged_pages) + spool->journal_bytes;
+}
+
+uint64_t spool_room_bytes(const struct spool *spool)
+{
+    return spool->failure ? 0 : spool->limit_bytes - least(spool_used_bytes(spool), spool->limit_bytes);
+}
+
+/* A dead page is not free until its hole is punched, or the hole could land on its next contents. */
+void spool_bury(struct spool *spool, struct page_run run)
+{
+    for (uint32_t number = run.first; number < run.first + run.count; number++) {
+        struct page *page = &spool->pages.table[number];
+        if (page->state == PAGE_DAMAGED) {
+            pages_map_file(&spool->pages, (struct page_run){number, 1});
+        }
+        cache_forget(&spool->cache, number);
+        *page = (struct page){.next_dead = NO_PAGE};
+        *(spool->first_dead == NO_PAGE ? &spool->first_dead : &spool->pages.table[spool->last_dead].next_dead) = number;
+        spool->last_dead = number;
+    }
+}
+
+static void start_punch(struct spool *spool)
+{
+    struct spool_punch *punch = &spool->punch;
+    if (punch->count > 0 || spool->first_dead == NO_PAGE) {
+        return;
+    }
+    for (; spool->first_dead != NO_PAGE; spool->first_dead = spool->pages.table[spool->first_dead].next_dead) {
+        struct page_run *last = punch->count > 0 ? &punch->holes[punch->count - 1] : NULL;
+        if (last && last->first + last->count == spool->first_dead) {
+            last->count++;
+        } else if (punch->count < SPOOL_MOST_HOLES) {
+            punch->holes[punch->count++] = (struct page_run){spool->first_dead, 1};
+        } else {
+            break;
+        }
+    }
+    worker_submit(&spool->writer, &punch->job);
+}
+
+static void finish_punch(struct spool *spool)
+{
+    for (size_t i = 0; i < spool->punch.count; i++) {
+        pages_give_back(&spool->pages, spool->punch.holes[i]);
+    }
+    spool->punch.count = 0;
+}
+
+void spool_start_write(struct spool *spool, struct page_run run, uint64_t length, struct spool_buffer *buffer)
+{
+    struct spool_write *write = &spool->write;
+    write->run = run;
+    write->length = length;
+    write->buffer = buffer;
+    write->busy = true;
+    start_punch(spool);
+    worker_submit(&spool->writer, &write->job);
+}
+
+bool spool_batch_begin(struct spool *spool, size_t first_length)
+{
+    uint32_t needed = pages_for(first_length + 1);
+    uint32_t allowed = (uint32_t)(least(spool_room_bytes(spool), spool->batch_bytes) / SPOOL_PAGE_BYTES);
+    if (spool->write.busy || page_bytes(needed) > spool_room_bytes(spool)) {
+        return false;
+    }
+    spool->write.run = pages_find(&spool->pages, needed, allowed > needed ? allowed : needed);
+    spool->write.length = 0;
+    return spool->write.run.count > 0;
+}
+
+struct spool_piece *spool_batch_add(struct spool *spool, void *bytes, size_t length, void *owner)
+{
+    struct spool_write *write = &spool->write;
+    if (write->piece_count == SPOOL_MOST_PIECES || write->length + length + 1 > page_bytes(write->run.count)) {
+        return NULL;
+    }
+    write->length += length + 1;
+    write->pieces[write->piece_count] = (struct spool_piece){bytes, length, owner};
+    return &write->pieces[write->piece_count++];
+}
+
+void spool_batch_write(struct spool *spool)
+{
+    struct page_run run = {spool->write.run.first, pages_for(spool->write.length)};
+    pages_take(&spool->pages, run);
+    spool->charged_pages += run.count;
+    spool_start_write(spool, run, spool->write.length, NULL);
+}
+
+void spool_release(struct spool *spool, const uint8_t *address, size_t length)
+{
+    for (const uint8_t *end = address + length + 1; address < end;) {
+        uint32_t number = page_at(&spool->pages, address);
+        size_t count = least((size_t)(end - address), (size_t)(page_address(&spool->pages, number + 1) - address));
+        spool->pages.table[number].live_bytes -= (uint32_t)count;
+        if (spool->pages.table[number].live_bytes == 0) {
+            spool->charged_pages--;
+            spool_bury(spool, (struct page_run){number, 1});
+        }
+        address += count;
+    }
+}
+
+static void finish_batch(struct spool *spool)
+{
+    struct spool_write *write = &spool->write;
+    bool kept = !write->error && write->piece_count > 0;
+    if (kept) {
+        for (uint32_t i = 0; i < write->run.count; i++) {
+            struct page *page = &spool->pages.table[write->run.first + i];
+            page->state = PAGE_STORED;
+            page->live_bytes = page->stored_bytes;
+        }
+    } else {
+        spool->charged_pages -= write->run.count;
+        spool_bury(spool, write->run);
+    }
+    uint8_t *address = page_address(&spool->pages, write->run.first);
+    for (size_t i = 0; i < write->piece_count; i++) {
+        spool->piece_done(spool->context, &write->pieces[i], kept ? address : NULL);
+        address += write->pieces[i].length + 1;
+    }
+    write->piece_count = 0;
+}
+
+static void finish_write(struct spool *spool)
+{
+    struct spool_write *write = &spool->write;
+    write->busy = false;
+    if (write->buffer) {
+        write->error = buffer_written(spool, write->buffer, write->run, write->error);
+    } else {
+        finish_batch(spool);
+    }
+    spool->failure = write->error;
+    if (write->error) {
+        spool->write_errors++;
+        spool->failed_pages = (uint32_t)least(write->run.count, pages_for(spool->batch_bytes));
+    }
+}
+
+void spool_turn(struct spool *spool)
+{
+    for (struct job *job; (job = worker_collect(&spool->writer));) {
+        if (job == &spool->punch.job) {
+            finish_punch(spool);
+        } else {
+            finish_write(spool);
+        }
+    }
+    start_punch(spool);
+}
+
+/* As much is written as failed, or a disk with a little room would seem to recover and fail by turns. */
+void spool_retry(struct spool *spool)
+{
+    if (spool->failure && !spool->write.busy) {
+        spool->write.run = pages_find(&spool->pages, spool->failed_pages, spool->failed_pages);
+        spool->write.length = page_bytes(spool->write.run.count);
+        if (spool->write.length > 0) {
+            spool_batch_write(spool);
+        }
+    }
+}
+
+bool spool_is_busy(const struct spool *spool)
+{
+    return spool->writer.uncollected > 0 || spool->cache.reader.uncollected > 0 || spool->first_dead != NO_PAGE;
+}
