@@ -13,7 +13,7 @@ add_executable(lanes-load
     load/websocket.c)
 target_link_libraries(lanes-load PRIVATE lanes_flags OpenSSL::SSL PkgConfig::cjson)
 
-add_executable(lanes-delay delay_line.c load/support.c)
+add_executable(lanes-delay network/delay_line.c load/support.c)
 target_link_libraries(lanes-delay PRIVATE lanes_flags)
 
 foreach(tool lanes-load lanes-delay)

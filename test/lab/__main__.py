@@ -10,17 +10,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from lab import LabError, experiment, runner, summary
-from lab.experiment import Choices, Setting
-from lab.overrides import parse_value
-from lab.system import Trees, require_privileges
+from lab import LabError
+from lab.network.system import Trees, require_privileges
+from lab.report import summary
+from lab.running import runner
+from lab.settings import experiment
+from lab.settings.experiment import Choices, Setting
+from lab.settings.overrides import parse_value
 
 SPARE_DESCRIPTORS = 100
 # What a TOML file cannot describe: a module with main(argv), and what it shows.
 COMMANDS: dict[str, tuple[str, str]] = {
-    "shape": ("lab.shape", "Not a scenario: shapes a real interface, for a test of your own"),
-    "devices": ("lab.devices", "Devices that keep their own history catch up at once, beside live records"),
-    "devices-sweep": ("lab.devices_sweep", "The time that a device takes to catch up, at each batch size"),
+    "shape": ("lab.network.shape", "Not a scenario: shapes a real interface, for a test of your own"),
+    "devices": ("lab.devices.fleet", "Devices that keep their own history catch up at once, beside live records"),
+    "devices-sweep": ("lab.devices.sweep", "The time that a device takes to catch up, at each batch size"),
 }
 
 

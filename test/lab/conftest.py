@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab import LabError
-from lab.system import require_privileges
+from lab.network.system import require_privileges
 
 
 class Lab:

@@ -1,0 +1,1 @@
+"""What runs yield, as figures, tables, files and pictures."""

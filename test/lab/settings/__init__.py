@@ -1,0 +1,1 @@
+"""Reads a scenario, with what the command line changes, into checked settings."""
