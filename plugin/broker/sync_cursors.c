@@ -203,7 +203,7 @@ bool catchup_cursors_start(struct catchup *catchup)
     }
     char error[CURSORS_ERROR_BYTES];
     catchup->cursors = cursors_open(catchup->cursors_path, restore, catchup, error);
-    if (!sync->cursors)
+    if (!catchup->cursors)
         lanes_log(MOSQ_LOG_ERR,
                   "Cannot read %s: %s. Without that file the broker starts, and devices send all that they still have.",
                   catchup->cursors_path, error);

@@ -61,7 +61,7 @@ static void visit(struct device *device)
 /* Those that must wait keep their place at the front. */
 static struct device *first_ready(struct catchup *catchup, bool *some_paused)
 {
-    for (struct device *device = catchup->unpacking; device && !sync->pace.overfull_followers;
+    for (struct device *device = catchup->unpacking; device && !catchup->pace.overfull_followers;
          device = device->next_unpacking) {
         if (!catchup_pace_allows(&catchup->pace, &device->source))
             continue;
