@@ -147,9 +147,7 @@ def test_dashboard_queries_parse(tmp_path):
     promtool("check", "rules", tmp_path / "rules.yml")
 
 
-@pytest.mark.parametrize(
-    "file", ["config/grafana-dashboard.json", "config/prometheus-alerts.yml", "docs/monitoring.md"]
-)
+@pytest.mark.parametrize("file", ["config/grafana-dashboard.json", "config/prometheus-alerts.yml", "docs/metrics.md"])
 def test_metrics_that_files_name_exist(file):
     source = "".join((ROOT / "plugin/status" / name).read_text() for name in ("figures.c", "prometheus.c"))
     named = set(re.findall(r"\blanes_\w+[a-z]\b", (ROOT / file).read_text()))
@@ -159,7 +157,7 @@ def test_metrics_that_files_name_exist(file):
 
 def test_every_metric_and_discard_reason_is_documented(make_broker, start_broker):
     text = Watched(make_broker(connection(start_broker().port, "topic m/# out 1"))).get("/metrics")
-    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/metrics.md").read_text()))
     assert set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE)) - documented == set()
     explained = set(re.findall(r"`(\w+)`", (ROOT / "docs/troubleshooting.md").read_text()))
     assert set(re.findall(r'reason="(\w+)"', text)) - explained == set()
