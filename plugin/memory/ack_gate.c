@@ -9,12 +9,10 @@ static bool grow(struct ack_gate *gate)
 {
     uint32_t capacity = gate->capacity ? 2 * gate->capacity : FIRST_CAPACITY;
     struct ack *acks = calloc(capacity, sizeof *acks);
-    if (!acks) {
+    if (!acks)
         return false;
-    }
-    for (uint32_t i = 0; i < gate->capacity; i++) {
+    for (uint32_t i = 0; i < gate->capacity; i++)
         acks[i] = gate->acks[(gate->first + i) % gate->capacity];
-    }
     free(gate->acks);
     *gate = (struct ack_gate){.acks = acks, .count = gate->count, .capacity = capacity};
     return true;
@@ -22,9 +20,8 @@ static bool grow(struct ack_gate *gate)
 
 bool ack_gate_push(struct ack_gate *gate, struct ack ack)
 {
-    if (gate->count == gate->capacity && !grow(gate)) {
+    if (gate->count == gate->capacity && !grow(gate))
         return false;
-    }
     gate->acks[(gate->first + gate->count++) % gate->capacity] = ack;
     return true;
 }

@@ -7,18 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
+
 /* Mosquitto's default window of 20 messages, at a little over 1 MB each. */
 #define WINDOW_BYTES (24 * MEGABYTE)
-
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static uint64_t most(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
 
 struct budget budget_of(uint64_t budget_bytes)
 {
@@ -59,11 +51,9 @@ static FILE *open_in(const char *folder, const char *name)
 
 static bool lists(char *comma_separated, const char *word)
 {
-    while (comma_separated) {
-        if (strcmp(strsep(&comma_separated, ","), word) == 0) {
+    while (comma_separated)
+        if (strcmp(strsep(&comma_separated, ","), word) == 0)
             return true;
-        }
-    }
     return false;
 }
 
@@ -71,9 +61,8 @@ static bool lists(char *comma_separated, const char *word)
 static bool find_own_group(const char *root, const struct hierarchy *hierarchy, char group[PATH_MAX])
 {
     FILE *file = open_in(root, "proc/self/cgroup");
-    if (!file) {
+    if (!file)
         return false;
-    }
     char line[PATH_MAX];
     bool found = false;
     while (!found && fgets(line, sizeof line, file)) {
@@ -81,9 +70,8 @@ static bool find_own_group(const char *root, const struct hierarchy *hierarchy, 
         strsep(&rest, ":");
         char *controllers = strsep(&rest, ":");
         found = rest && lists(controllers, hierarchy->controller ? hierarchy->controller : "");
-        if (found) {
+        if (found)
             snprintf(group, PATH_MAX, "%s", strsep(&rest, "\n"));
-        }
     }
     fclose(file);
     return found;
@@ -95,9 +83,8 @@ static uint64_t lowest_limit(const char *root, const char *mount_point, const ch
     char folder[PATH_MAX];
     size_t top_length = strlen(root) + strlen(mount_point);
     uint64_t lowest = UINT64_MAX;
-    if (snprintf(folder, sizeof folder, "%s%s%s/", root, mount_point, below) >= (int)sizeof folder) {
+    if (snprintf(folder, sizeof folder, "%s%s%s/", root, mount_point, below) >= (int)sizeof folder)
         return lowest;
-    }
     for (char *slash; (slash = strrchr(folder + top_length, '/'));) {
         *slash = '\0';
         FILE *file = open_in(folder, limit_file);
@@ -116,23 +103,20 @@ static uint64_t lowest_limit(const char *root, const char *mount_point, const ch
 static uint64_t limit_under_mount(const char *root, const struct hierarchy *hierarchy, const char *group, char *line)
 {
     char *tail = strstr(line, " - ");
-    if (!tail) {
+    if (!tail)
         return UINT64_MAX;
-    }
     *tail = '\0';
     tail += strlen(" - ");
     const char *type = strsep(&tail, " ");
     strsep(&tail, " ");
     char *options = strsep(&tail, "\n");
-    for (int field = 0; field < 3; field++) {
+    for (int field = 0; field < 3; field++)
         strsep(&line, " ");
-    }
     const char *mounted_group = strsep(&line, " ");
     const char *mount_point = strsep(&line, " ");
     if (!mounted_group || !mount_point || strcmp(type, hierarchy->file_system) != 0 ||
-        (hierarchy->controller && !lists(options, hierarchy->controller))) {
+        (hierarchy->controller && !lists(options, hierarchy->controller)))
         return UINT64_MAX;
-    }
     size_t shared_length = strcmp(mounted_group, "/") == 0 ? 0 : strlen(mounted_group);
     const char *below = strncmp(group, mounted_group, shared_length) == 0 ? group + shared_length : "";
     return lowest_limit(root, mount_point, below, hierarchy->limit_file);
@@ -146,9 +130,8 @@ static uint64_t limit_in(const char *root, const struct hierarchy *hierarchy)
     if (mounts) {
         char *line = NULL;
         size_t capacity = 0;
-        while (getline(&line, &capacity, mounts) > 0) {
+        while (getline(&line, &capacity, mounts) > 0)
             lowest = least(lowest, limit_under_mount(root, hierarchy, group, line));
-        }
         free(line);
         fclose(mounts);
     }
@@ -158,8 +141,7 @@ static uint64_t limit_in(const char *root, const struct hierarchy *hierarchy)
 uint64_t usable_memory_bytes(const char *root)
 {
     uint64_t usable = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < sizeof HIERARCHIES / sizeof *HIERARCHIES; i++) {
+    for (size_t i = 0; i < sizeof HIERARCHIES / sizeof *HIERARCHIES; i++)
         usable = least(usable, limit_in(root, &HIERARCHIES[i]));
-    }
     return usable;
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
+
 #define MOST_BUFFERS_IN_RAM 16384
 
 static bool is_all_stored(const struct spool_buffer *buffer)
@@ -36,9 +38,8 @@ struct spool_buffer *buffer_open(struct spool *spool, size_t length)
     }
     *buffer = (struct spool_buffer){.run = run, .bytes = page_address(&spool->pages, run.first), .length = length};
     pages_take(&spool->pages, run);
-    for (uint32_t i = 0; i < run.count; i++) {
+    for (uint32_t i = 0; i < run.count; i++)
         spool->pages.table[run.first + i] = (struct page){.buffer = buffer, .live_bytes = SPOOL_PAGE_BYTES};
-    }
     DL_APPEND(spool->buffers, buffer);
     spool->buffer_count++;
     return buffer;
@@ -53,22 +54,19 @@ static void unlist(struct spool *spool, struct spool_buffer *buffer)
 void buffer_close(struct spool *spool, struct spool_buffer *buffer)
 {
     buffer->closed = true;
-    if (spool->write.busy && spool->write.buffer == buffer) {
+    if (spool->write.busy && spool->write.buffer == buffer)
         return;
-    }
     charge(spool, buffer, 0);
     spool->charged_pages -= buffer->promise == PROMISED_DISK ? buffer->run.count : 0;
-    if (!is_all_stored(buffer)) {
+    if (!is_all_stored(buffer))
         unlist(spool, buffer);
-    }
     /* Addresses that still show RAM must never be given to a batch, so they stay taken. */
     if (is_all_stored(buffer) || pages_map_file(&spool->pages, buffer->run)) {
         spool_bury(spool, buffer->run);
     } else {
         pages_let_go(&spool->pages, buffer->run);
-        for (uint32_t i = 0; i < buffer->run.count; i++) {
+        for (uint32_t i = 0; i < buffer->run.count; i++)
             spool->pages.table[buffer->run.first + i].buffer = NULL;
-        }
     }
     free(buffer);
 }
@@ -111,18 +109,16 @@ static struct page_run next_to_write(const struct spool_buffer *buffer)
 
 bool buffers_write_some(struct spool *spool)
 {
-    if (spool->write.busy || spool->failure) {
+    if (spool->write.busy || spool->failure)
         return false;
-    }
     for (struct spool_buffer *buffer = spool->buffers; buffer; buffer = buffer->next) {
         struct page_run run = next_to_write(buffer);
-        if (run.count == 0 || !buffer_promise_disk(spool, buffer)) {
+        if (run.count == 0 || !buffer_promise_disk(spool, buffer))
             continue;
-        }
-        run.count = run.count < pages_for(spool->batch_bytes) ? run.count : pages_for(spool->batch_bytes);
+        run.count = (uint32_t)least(run.count, pages_for(spool->batch_bytes));
         uint64_t left_bytes = buffer->length + 1 - page_bytes(run.first);
         run.first += buffer->run.first;
-        spool_start_write(spool, run, left_bytes < page_bytes(run.count) ? left_bytes : page_bytes(run.count), buffer);
+        spool_start_write(spool, run, least(left_bytes, page_bytes(run.count)), buffer);
         DL_DELETE(spool->buffers, buffer);
         DL_APPEND(spool->buffers, buffer);
         return true;
@@ -141,17 +137,14 @@ int buffer_written(struct spool *spool, struct spool_buffer *buffer, struct page
         buffer_close(spool, buffer);
         return error;
     }
-    if (error || !pages_map_file(&spool->pages, run)) {
+    if (error || !pages_map_file(&spool->pages, run))
         return error ? error : ENOMEM;
-    }
-    for (uint32_t i = 0; i < run.count; i++) {
+    for (uint32_t i = 0; i < run.count; i++)
         spool->pages.table[run.first + i].state = PAGE_STORED;
-    }
     buffer->stored_pages += run.count;
     charge(spool, buffer, pages_in_ram(buffer));
-    if (is_all_stored(buffer)) {
+    if (is_all_stored(buffer))
         unlist(spool, buffer);
-    }
     return 0;
 }
 
@@ -159,9 +152,8 @@ void buffers_free_all(struct spool *spool)
 {
     for (uint32_t number = 0, seen = 0; seen < spool->pages.taken_count; number++) {
         struct spool_buffer *buffer = spool->pages.table[number].buffer;
-        if (!page_is_taken(&spool->pages, number)) {
+        if (!page_is_taken(&spool->pages, number))
             continue;
-        }
         seen++;
         if (buffer) {
             seen += buffer->run.count - 1;

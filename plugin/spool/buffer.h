@@ -48,7 +48,7 @@ bool buffers_write_some(struct spool *spool);
 /* Each buffer in RAM takes up to three of the process's mappings, of which Linux allows 65,530 by default. */
 bool buffers_are_many(const struct spool *spool);
 
-/* For store/spool.c. buffer_written() returns `error`, or one of its own. */
+/* For spool/spool.c. buffer_written() returns `error`, or one of its own. */
 int buffer_written(struct spool *spool, struct spool_buffer *buffer, struct page_run run, int error);
 void buffers_free_all(struct spool *spool);
 

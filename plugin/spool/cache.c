@@ -6,6 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
+
 /* A read that fails with an error is tried again at each tick, which rides out a disk that resets itself. */
 #define MOST_FAILED_READS 5
 /* Pages in RAM that one cache_read() looks through: 4 MB, the most that Linux lets a socket buffer grow to. */
@@ -34,12 +36,8 @@ static void load(struct job *job)
 {
     struct cache_slot *slot = (struct cache_slot *)job;
     ssize_t length = pread(slot->file, slot->bytes, slot->length, slot->offset);
-    if (length < 0) {
-        slot->error = errno;
-    } else {
-        bool intact = (size_t)length == slot->length && page_checksum(slot->bytes, slot->length) == slot->checksum;
-        slot->error = intact ? 0 : EBADMSG;
-    }
+    bool intact = length == (ssize_t)slot->length && page_checksum(slot->bytes, slot->length) == slot->checksum;
+    slot->error = length < 0 ? errno : intact ? 0 : EBADMSG;
 }
 
 int cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes)
@@ -48,9 +46,8 @@ int cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes
     cache->slots = calloc(cache->slot_count, sizeof *cache->slots);
     void *bytes = mmap(NULL, page_bytes(cache->slot_count), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     cache->bytes = bytes == MAP_FAILED ? NULL : bytes;
-    if (!cache->slots || !cache->bytes) {
+    if (!cache->slots || !cache->bytes)
         return ENOMEM;
-    }
     for (uint32_t i = 0; i < cache->slot_count; i++) {
         struct cache_slot *slot = &cache->slots[i];
         *slot = (struct cache_slot){
@@ -63,9 +60,8 @@ int cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes
 void cache_close(struct cache *cache)
 {
     worker_stop(&cache->reader);
-    if (cache->bytes) {
+    if (cache->bytes)
         munmap(cache->bytes, page_bytes(cache->slot_count));
-    }
     free(cache->slots);
 }
 
@@ -73,12 +69,10 @@ static void move(struct cache *cache, struct cache_slot *slot, struct cache_slot
 {
     cache->used_count += (slot->list == &cache->free) - (list == &cache->free);
     cache->ahead_count += (!list || list == &cache->unread) - (!slot->list || slot->list == &cache->unread);
-    if (slot->list) {
+    if (slot->list)
         DL_DELETE(*slot->list, slot); // NOLINT(clang-analyzer-core.NullDereference): it is on that list
-    }
-    if (list) {
+    if (list)
         DL_APPEND(*list, slot);
-    }
     slot->list = list;
 }
 
@@ -88,9 +82,8 @@ static void vacate(struct cache *cache, struct cache_slot *slot)
         cache->pages->table[slot->page].cache_slot = 0;
         slot->page = NO_PAGE;
     }
-    if (slot->list) {
+    if (slot->list)
         move(cache, slot, &cache->free);
-    }
 }
 
 static struct cache_slot *slot_of(const struct cache *cache, uint32_t page)
@@ -102,16 +95,14 @@ static struct cache_slot *slot_of(const struct cache *cache, uint32_t page)
 void cache_forget(struct cache *cache, uint32_t page)
 {
     struct cache_slot *slot = slot_of(cache, page);
-    if (slot) {
+    if (slot)
         vacate(cache, slot);
-    }
 }
 
 static bool evict(struct cache *cache, struct cache_slot *oldest)
 {
-    if (!oldest || oldest->turn == cache->turn) {
+    if (!oldest || oldest->turn == cache->turn)
         return false;
-    }
     vacate(cache, oldest);
     return true;
 }
@@ -120,19 +111,15 @@ static bool evict(struct cache *cache, struct cache_slot *oldest)
 static bool request(struct cache *cache, uint32_t number, bool ahead)
 {
     struct page *page = &cache->pages->table[number];
-    if (page->cache_slot) {
+    if (page->cache_slot)
         return true;
-    }
-    if (!is_on_disk(page) || (ahead && cache->ahead_count >= cache->slot_count / 2)) {
+    if (!is_on_disk(page) || (ahead && cache->ahead_count >= cache->slot_count / 2))
         return false;
-    }
-    if (!cache->free && !evict(cache, cache->read) && !ahead) {
+    if (!cache->free && !evict(cache, cache->read) && !ahead)
         evict(cache, cache->unread);
-    }
     struct cache_slot *slot = cache->free;
-    if (!slot) {
+    if (!slot)
         return false;
-    }
     move(cache, slot, NULL);
     page->cache_slot = (uint16_t)(slot - cache->slots + 1);
     slot->page = number;
@@ -153,9 +140,8 @@ static uint32_t ahead_pages(const struct cache *cache)
 static void request_from(struct cache *cache, uint32_t first)
 {
     bool going = request(cache, first, false);
-    for (uint32_t i = 1; going && i <= ahead_pages(cache) && first + i < cache->pages->count; i++) {
+    for (uint32_t i = 1; going && i <= ahead_pages(cache) && first + i < cache->pages->count; i++)
         going = request(cache, first + i, true);
-    }
 }
 
 static void mark_read(struct cache *cache, struct cache_slot *slot)
@@ -169,32 +155,26 @@ ptrdiff_t cache_read(struct cache *cache, const uint8_t *address, size_t length,
     const struct pages *pages = cache->pages;
     uint32_t number = page_at(pages, address);
     uint32_t end = number + 1;
-    if (pages->table[number].state == PAGE_DAMAGED) {
+    if (pages->table[number].state == PAGE_DAMAGED)
         return CACHE_DAMAGED;
-    }
     if (pages->table[number].state == PAGE_UNWRITTEN) {
         uint32_t last = page_at(pages, address + length - 1);
-        while (end <= last && end - number < MOST_PAGES_AT_ONCE && pages->table[end].state == PAGE_UNWRITTEN) {
+        while (end <= last && end - number < MOST_PAGES_AT_ONCE && pages->table[end].state == PAGE_UNWRITTEN)
             end++;
-        }
         *bytes = address;
     } else {
         struct cache_slot *slot = slot_of(cache, number);
         bool present = slot && (slot->list == &cache->unread || slot->list == &cache->read);
         bool first_use = !present || slot->list == &cache->unread;
-        if (present) {
+        if (present)
             mark_read(cache, slot);
-        }
-        if (first_use) {
+        if (first_use)
             request_from(cache, number);
-        }
-        if (!present) {
+        if (!present)
             return CACHE_NOT_YET;
-        }
         *bytes = slot->bytes + (address - page_address(pages, number));
     }
-    size_t available = (size_t)(page_address(pages, end) - address);
-    return (ptrdiff_t)(available < length ? available : length);
+    return (ptrdiff_t)least((size_t)(page_address(pages, end) - address), length);
 }
 
 ptrdiff_t cache_prepare(struct cache *cache, const uint8_t *address, size_t length)
@@ -203,16 +183,14 @@ ptrdiff_t cache_prepare(struct cache *cache, const uint8_t *address, size_t leng
     uint32_t last = page_at(cache->pages, address + length - 1);
     for (uint32_t number = first; number <= last; number++) {
         struct cache_slot *slot = slot_of(cache, number);
-        if (cache->pages->table[number].state == PAGE_DAMAGED) {
+        if (cache->pages->table[number].state == PAGE_DAMAGED)
             return CACHE_DAMAGED;
-        }
         if (cache->pages->table[number].state == PAGE_STORED) {
             request_from(cache, number);
             return CACHE_NOT_YET;
         }
-        if (slot && slot->list == &cache->unread && number - first > ahead_pages(cache)) {
+        if (slot && slot->list == &cache->unread && number - first > ahead_pages(cache))
             mark_read(cache, slot); /* Fetched only to be checked */
-        }
     }
     const void *bytes;
     return cache_read(cache, address, length, &bytes);
@@ -243,9 +221,8 @@ bool cache_check_now(struct cache *cache, const uint8_t *address, size_t length)
                 cache->last_error = EBADMSG;
             }
         }
-        if (page->state == PAGE_DAMAGED) {
+        if (page->state == PAGE_DAMAGED)
             return false;
-        }
     }
     return true;
 }
@@ -261,16 +238,14 @@ static void take_in(struct cache *cache, struct cache_slot *slot)
     if (slot->error) {
         cache->errors++;
         cache->last_error = slot->error;
-        if (slot->error == EBADMSG || ++page->failed_reads >= MOST_FAILED_READS) {
+        if (slot->error == EBADMSG || ++page->failed_reads >= MOST_FAILED_READS)
             page->state = PAGE_DAMAGED;
-        }
     } else if (page->state == PAGE_STORED) {
         page->state = PAGE_CHECKED;
     }
     move(cache, slot, slot->error ? &cache->failed : &cache->unread);
-    if (page->state == PAGE_DAMAGED) {
+    if (page->state == PAGE_DAMAGED)
         vacate(cache, slot);
-    }
 }
 
 bool cache_turn(struct cache *cache)
@@ -279,23 +254,19 @@ bool cache_turn(struct cache *cache)
     cache->turn++;
     cache->checked_in_place = NO_PAGE;
     let_go_of_checked(cache, NO_PAGE);
-    for (struct job *job; (job = worker_collect(&cache->reader)); any = true) {
+    for (struct job *job; (job = worker_collect(&cache->reader)); any = true)
         take_in(cache, (struct cache_slot *)job);
-    }
     return any;
 }
 
 void cache_tick(struct cache *cache)
 {
-    struct cache_slot **lists[] = {&cache->unread, &cache->read};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
-        while (*lists[i] && (*lists[i])->turn < cache->turn_at_last_tick) {
-            vacate(cache, *lists[i]);
-        }
-    }
-    while (cache->failed) {
+    while (cache->unread && cache->unread->turn < cache->turn_at_last_tick)
+        vacate(cache, cache->unread);
+    while (cache->read && cache->read->turn < cache->turn_at_last_tick)
+        vacate(cache, cache->read);
+    while (cache->failed)
         vacate(cache, cache->failed);
-    }
     cache->turn_at_last_tick = cache->turn;
     if (cache->dirty && cache->used_count == 0) {
         madvise(cache->bytes, page_bytes(cache->slot_count), MADV_DONTNEED);

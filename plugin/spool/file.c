@@ -19,9 +19,8 @@ static int create_and_unlink(const char *folder)
         return -1;
     }
     int file = mkostemp(path, O_CLOEXEC);
-    if (file >= 0) {
+    if (file >= 0)
         unlink(path);
-    }
     return file;
 }
 
@@ -36,14 +35,12 @@ int spool_file_create_temporary(const char **folder)
     const char *candidates[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
     for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
         int file = candidates[i] ? spool_file_create(candidates[i]) : -1;
-        if (file < 0) {
-            continue;
-        }
-        if (!spool_file_is_in_ram(file)) {
+        if (file >= 0 && !spool_file_is_in_ram(file)) {
             *folder = candidates[i];
             return file;
         }
-        close(file);
+        if (file >= 0)
+            close(file);
     }
     return -1;
 }

@@ -42,9 +42,8 @@ static void *map_file(const struct pages *pages, struct page_run run, void *addr
     size_t length = page_bytes(run.count);
     flags |= pages->file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     void *mapped = mmap(address, length, PROT_READ, flags, pages->file, (off_t)page_bytes(run.first));
-    if (mapped != MAP_FAILED) {
+    if (mapped != MAP_FAILED)
         madvise(mapped, length, MADV_DONTDUMP);
-    }
     return mapped;
 }
 
@@ -52,14 +51,12 @@ int pages_open(struct pages *pages, int file, uint64_t wanted_bytes)
 {
     *pages = (struct pages){.file = file};
     uint32_t count = WORD_BITS;
-    while (count < MOST_PAGES && page_bytes(count) < wanted_bytes) {
+    while (count < MOST_PAGES && page_bytes(count) < wanted_bytes)
         count *= 2;
-    }
     void *base;
     while ((base = map_file(pages, (struct page_run){0, count}, NULL, 0)) == MAP_FAILED) {
-        if (errno != ENOMEM || count == WORD_BITS) {
+        if (errno != ENOMEM || count == WORD_BITS)
             return errno;
-        }
         count /= 2;
     }
     /* Only the entries of pages that were used become resident, and the lowest pages are used first. */
@@ -98,15 +95,15 @@ bool page_is_taken(const struct pages *pages, uint32_t number)
     return pages->taken[number / WORD_BITS] & bit_of(number);
 }
 
-struct page_run pages_find(struct pages *pages, uint32_t least, uint32_t most)
+struct page_run pages_find(struct pages *pages, uint32_t min_count, uint32_t max_count)
 {
     struct page_run run = {pages->lowest_free, 0};
-    for (uint32_t number = run.first; number < pages->count && run.count < most;) {
+    for (uint32_t number = run.first; number < pages->count && run.count < max_count;) {
         uint64_t word = pages->taken[number / WORD_BITS];
         if (!(word & bit_of(number))) {
             number++;
             run.count++;
-        } else if (run.count >= least) {
+        } else if (run.count >= min_count) {
             break;
         } else {
             uint32_t next = word == UINT64_MAX ? (number / WORD_BITS + 1) * WORD_BITS : number + 1;
@@ -115,14 +112,13 @@ struct page_run pages_find(struct pages *pages, uint32_t least, uint32_t most)
             run = (struct page_run){next, 0};
         }
     }
-    return run.count >= least ? run : (struct page_run){0, 0};
+    return run.count >= min_count ? run : (struct page_run){0, 0};
 }
 
 void pages_take(struct pages *pages, struct page_run run)
 {
-    for (uint32_t number = run.first; number < run.first + run.count; number++) {
+    for (uint32_t number = run.first; number < run.first + run.count; number++)
         pages->taken[number / WORD_BITS] |= bit_of(number);
-    }
     pages->taken_count += run.count;
 }
 
@@ -134,17 +130,15 @@ void pages_give_back(struct pages *pages, struct page_run run)
     }
     pages->taken_count -= run.count;
     pages->lowest_free = run.first < pages->lowest_free ? run.first : pages->lowest_free;
-    if (pages->taken_count == 0) {
+    if (pages->taken_count == 0)
         madvise(pages->table, bookkeeping_bytes(pages->count), MADV_DONTNEED);
-    }
 }
 
 bool pages_map_ram(struct pages *pages, struct page_run run)
 {
     void *address = page_address(pages, run.first);
-    if (map_ram(address, page_bytes(run.count), MAP_FIXED) == MAP_FAILED) {
+    if (map_ram(address, page_bytes(run.count), MAP_FIXED) == MAP_FAILED)
         return false;
-    }
     /* A huge page would make 2 MB resident for the first byte of an upload. */
     madvise(address, page_bytes(run.count), MADV_NOHUGEPAGE);
     return true;

@@ -51,8 +51,8 @@ struct pages {
 int pages_open(struct pages *pages, int file, uint64_t wanted_bytes);
 void pages_close(struct pages *pages);
 
-/* The lowest free run of at least `least` pages, cut at `most`. Its count is 0 if there is none. */
-struct page_run pages_find(struct pages *pages, uint32_t least, uint32_t most);
+/* The lowest free run of at least `min_count` pages, cut at `max_count`. Its count is 0 if there is none. */
+struct page_run pages_find(struct pages *pages, uint32_t min_count, uint32_t max_count);
 bool page_is_taken(const struct pages *pages, uint32_t number);
 void pages_take(struct pages *pages, struct page_run run);
 void pages_give_back(struct pages *pages, struct page_run run);

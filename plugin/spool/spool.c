@@ -1,24 +1,20 @@
 #include "spool/spool.h"
 
-#include "spool/buffer.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
+#include "base/numbers.h"
+#include "spool/buffer.h"
 
 static int write_all(int file, const uint8_t *bytes, size_t length, off_t offset)
 {
     while (length > 0) {
         ssize_t written = pwrite(file, bytes, length, offset);
-        if (written <= 0) {
+        if (written <= 0)
             return written < 0 ? errno : ENOSPC;
-        }
         bytes += written;
         length -= (size_t)written;
         offset += written;
@@ -62,9 +58,8 @@ static void write_pages(struct job *job)
         write->pages->table[number].stored_bytes = (uint32_t)length;
         write->error = write_all(write->pages->file, bytes, length, (off_t)page_bytes(number));
     }
-    if (!write->error && fdatasync(write->pages->file) != 0) {
+    if (!write->error && fdatasync(write->pages->file) != 0)
         write->error = errno;
-    }
 }
 
 /* On a file system without holes the space stays with the file, which uses it again. */
@@ -112,15 +107,13 @@ struct spool *spool_open(const struct spool_settings *settings)
 void spool_close(struct spool *spool)
 {
     worker_stop(&spool->writer);
-    for (size_t i = 0; i < spool->write.piece_count; i++) {
+    for (size_t i = 0; i < spool->write.piece_count; i++)
         spool->piece_done(spool->context, &spool->write.pieces[i], NULL);
-    }
     buffers_free_all(spool);
     cache_close(&spool->cache);
     pages_close(&spool->pages);
-    if (spool->pages.file >= 0) {
+    if (spool->pages.file >= 0)
         close(spool->pages.file);
-    }
     free(spool);
 }
 
@@ -139,9 +132,8 @@ void spool_bury(struct spool *spool, struct page_run run)
 {
     for (uint32_t number = run.first; number < run.first + run.count; number++) {
         struct page *page = &spool->pages.table[number];
-        if (page->state == PAGE_DAMAGED) {
+        if (page->state == PAGE_DAMAGED)
             pages_map_file(&spool->pages, (struct page_run){number, 1});
-        }
         cache_forget(&spool->cache, number);
         *page = (struct page){.next_dead = NO_PAGE};
         *(spool->first_dead == NO_PAGE ? &spool->first_dead : &spool->pages.table[spool->last_dead].next_dead) = number;
@@ -152,27 +144,24 @@ void spool_bury(struct spool *spool, struct page_run run)
 static void start_punch(struct spool *spool)
 {
     struct spool_punch *punch = &spool->punch;
-    if (punch->count > 0 || spool->first_dead == NO_PAGE) {
+    if (punch->count > 0 || spool->first_dead == NO_PAGE)
         return;
-    }
     for (; spool->first_dead != NO_PAGE; spool->first_dead = spool->pages.table[spool->first_dead].next_dead) {
         struct page_run *last = punch->count > 0 ? &punch->holes[punch->count - 1] : NULL;
-        if (last && last->first + last->count == spool->first_dead) {
+        if (last && last->first + last->count == spool->first_dead)
             last->count++;
-        } else if (punch->count < SPOOL_MOST_HOLES) {
+        else if (punch->count < SPOOL_MOST_HOLES)
             punch->holes[punch->count++] = (struct page_run){spool->first_dead, 1};
-        } else {
+        else
             break;
-        }
     }
     worker_submit(&spool->writer, &punch->job);
 }
 
 static void finish_punch(struct spool *spool)
 {
-    for (size_t i = 0; i < spool->punch.count; i++) {
+    for (size_t i = 0; i < spool->punch.count; i++)
         pages_give_back(&spool->pages, spool->punch.holes[i]);
-    }
     spool->punch.count = 0;
 }
 
@@ -191,10 +180,9 @@ bool spool_batch_begin(struct spool *spool, size_t first_length)
 {
     uint32_t needed = pages_for(first_length + 1);
     uint32_t allowed = (uint32_t)(least(spool_room_bytes(spool), spool->batch_bytes) / SPOOL_PAGE_BYTES);
-    if (spool->write.busy || page_bytes(needed) > spool_room_bytes(spool)) {
+    if (spool->write.busy || page_bytes(needed) > spool_room_bytes(spool))
         return false;
-    }
-    spool->write.run = pages_find(&spool->pages, needed, allowed > needed ? allowed : needed);
+    spool->write.run = pages_find(&spool->pages, needed, (uint32_t)most(allowed, needed));
     spool->write.length = 0;
     return spool->write.run.count > 0;
 }
@@ -202,9 +190,8 @@ bool spool_batch_begin(struct spool *spool, size_t first_length)
 struct spool_piece *spool_batch_add(struct spool *spool, void *bytes, size_t length, void *owner)
 {
     struct spool_write *write = &spool->write;
-    if (write->piece_count == SPOOL_MOST_PIECES || write->length + length + 1 > page_bytes(write->run.count)) {
+    if (write->piece_count == SPOOL_MOST_PIECES || write->length + length + 1 > page_bytes(write->run.count))
         return NULL;
-    }
     write->length += length + 1;
     write->pieces[write->piece_count] = (struct spool_piece){bytes, length, owner};
     return &write->pieces[write->piece_count++];
@@ -236,13 +223,12 @@ static void finish_batch(struct spool *spool)
 {
     struct spool_write *write = &spool->write;
     bool kept = !write->error && write->piece_count > 0;
-    if (kept) {
-        for (uint32_t i = 0; i < write->run.count; i++) {
-            struct page *page = &spool->pages.table[write->run.first + i];
-            page->state = PAGE_STORED;
-            page->live_bytes = page->stored_bytes;
-        }
-    } else {
+    for (uint32_t i = 0; kept && i < write->run.count; i++) {
+        struct page *page = &spool->pages.table[write->run.first + i];
+        page->state = PAGE_STORED;
+        page->live_bytes = page->stored_bytes;
+    }
+    if (!kept) {
         spool->charged_pages -= write->run.count;
         spool_bury(spool, write->run);
     }
@@ -258,11 +244,10 @@ static void finish_write(struct spool *spool)
 {
     struct spool_write *write = &spool->write;
     write->busy = false;
-    if (write->buffer) {
+    if (write->buffer)
         write->error = buffer_written(spool, write->buffer, write->run, write->error);
-    } else {
+    else
         finish_batch(spool);
-    }
     spool->failure = write->error;
     if (write->error) {
         spool->write_errors++;
@@ -272,13 +257,11 @@ static void finish_write(struct spool *spool)
 
 void spool_turn(struct spool *spool)
 {
-    for (struct job *job; (job = worker_collect(&spool->writer));) {
-        if (job == &spool->punch.job) {
+    for (struct job *job; (job = worker_collect(&spool->writer));)
+        if (job == &spool->punch.job)
             finish_punch(spool);
-        } else {
+        else
             finish_write(spool);
-        }
-    }
     start_punch(spool);
 }
 
@@ -288,9 +271,8 @@ void spool_retry(struct spool *spool)
     if (spool->failure && !spool->write.busy) {
         spool->write.run = pages_find(&spool->pages, spool->failed_pages, spool->failed_pages);
         spool->write.length = page_bytes(spool->write.run.count);
-        if (spool->write.length > 0) {
+        if (spool->write.length > 0)
             spool_batch_write(spool);
-        }
     }
 }
 

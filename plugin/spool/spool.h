@@ -98,7 +98,7 @@ void spool_retry(struct spool *spool);
 /* Whether a worker has yet to report, so that another turn is due soon. */
 bool spool_is_busy(const struct spool *spool);
 
-/* For store/buffer.c */
+/* For spool/buffer.c */
 void spool_start_write(struct spool *spool, struct page_run run, uint64_t length, struct spool_buffer *buffer);
 void spool_bury(struct spool *spool, struct page_run run);
 
