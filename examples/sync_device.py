@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A device that keeps its own history and catches up after an outage. docs/catch-up.md specifies the protocol.
+"""A device that keeps its own history and catches up after an outage, by docs/internals/catch-up-protocol.md.
 
 As a program, it records each line of standard input, "TOPIC PAYLOAD", whether or not the broker can be reached.
 At the end of the input it waits until subscribers have every record. If it is stopped first, the next run goes on.

@@ -1,4 +1,4 @@
-/* The frames of the bridge protocol, as docs/bridge-protocol.md specifies them. */
+/* The frames of the bridge protocol, as docs/internals/bridge-protocol.md specifies them. */
 #ifndef LANES_BRIDGE_WIRE_H
 #define LANES_BRIDGE_WIRE_H
 

@@ -1,4 +1,4 @@
-/* The messages of device catch-up, as docs/catch-up.md specifies them: binary from the device, JSON to it. */
+/* The messages of docs/internals/catch-up-protocol.md: binary from the device, JSON to it. */
 #ifndef LANES_CATCHUP_FORMAT_H
 #define LANES_CATCHUP_FORMAT_H
 

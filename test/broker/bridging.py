@@ -1,4 +1,4 @@
-"""For tests of bridges: a link that misbehaves on request, and a far end written from docs/bridge-protocol.md alone."""
+"""For tests of bridges: a link that misbehaves, and a far end written from docs/internals/bridge-protocol.md alone."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""A device that sends only what a test tells it to. It is written from docs/catch-up.md, not from the example."""
+"""A device that sends only what a test tells it to, written from docs/internals/catch-up-protocol.md alone."""
 
 import json
 import struct

@@ -275,7 +275,7 @@ def test_a_stalled_subscriber_is_not_waited_for_for_ever(start_broker, state):
 
 
 def test_the_manuals_example_is_accepted(start_broker):
-    example = (ROOT / "docs/catch-up.md").read_text().partition("```hex")[2].partition("```")[0]
+    example = (ROOT / "docs/internals/catch-up-protocol.md").read_text().partition("```hex")[2].partition("```")[0]
     broker = start_broker()
     subscriber = watcher(broker, "a/b")
     device = RawDevice(broker, newest=5)

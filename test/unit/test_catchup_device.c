@@ -12,7 +12,7 @@
 #define RECORDS 3000
 #define HISTORY 7
 
-/* A broker's host and, opposite it, a device that follows docs/catch-up.md over a link that may lose or repeat. */
+/* A broker's host, and a device that follows docs/internals/catch-up-protocol.md on a link that may lose or repeat. */
 static struct world {
     struct catchup_host host;
     struct catchup_device device;
