@@ -6,8 +6,6 @@ import io
 import resource
 import signal
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 from lab import LabError
@@ -21,6 +19,7 @@ from lab.settings.overrides import parse_value
 SPARE_DESCRIPTORS = 100
 # What a TOML file cannot describe: a module with main(argv), and what it shows.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "gate": ("lab.gate.command", "Not a scenario: measures the README's figures, and fails if one has slipped"),
     "shape": ("lab.network.shape", "Not a scenario: shapes a real interface, for a test of your own"),
     "devices": ("lab.devices.fleet", "Devices that keep their own history catch up at once, beside live records"),
     "devices-sweep": ("lab.devices.sweep", "The time that a device takes to catch up, at each batch size"),
@@ -98,13 +97,6 @@ def _raise_descriptor_limit(settings: list[Setting]) -> None:
             raise LabError(f"{clients:,} clients need more than the {limit:,} open files that `ulimit -Hn` allows")
 
 
-def _new_folder(name: str) -> Path:
-    Path("lab-results").mkdir(exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"{name}-{time.strftime('%m%d-%H%M%S')}-", dir="lab-results"))
-    folder.chmod(0o755)
-    return folder
-
-
 def _conduct(name: str, settings: list[Setting], folder: Path, arguments: argparse.Namespace) -> None:
     print(f"{name}: {settings[0].scenario.description}".removesuffix(": "), flush=True)
     comparisons = runner.run_all(
@@ -131,7 +123,7 @@ def _main(arguments: argparse.Namespace) -> None:
             continue
         require_privileges()
         _raise_descriptor_limit(settings)
-        folder = arguments.out or _new_folder(name)
+        folder = arguments.out or runner.new_folder(name)
         _conduct(name, settings, folder / name if arguments.out and len(experiments) > 1 else folder, arguments)
 
 

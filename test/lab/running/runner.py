@@ -1,9 +1,9 @@
 """Runs every setting on every variant, shows progress, and writes the results."""
 
-import itertools
 import re
 import shutil
 import sys
+import tempfile
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -18,6 +18,13 @@ from lab.settings.experiment import Setting
 
 REDRAW_S = 0.5
 LOG_EVERY_S = 10  # where progress cannot be redrawn in place
+
+
+def new_folder(name: str) -> Path:
+    Path("lab-results").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-{time.strftime('%m%d-%H%M%S')}-", dir="lab-results"))
+    folder.chmod(0o755)
+    return folder
 
 
 def _slug(text: str) -> str:
@@ -66,23 +73,25 @@ def _execute_all(runs: list[Run], jobs: int) -> None:
                 print("\r\033[K", end="", file=sys.stderr)
 
 
-def run_all(settings: list[Setting], trees: Trees, folder: Path, repeats: int = 1, jobs: int = 1) -> list[Comparison]:
+def prepare(setting: Setting, trees: Trees, folder: Path, repeats: int) -> list[Run]:
     """Variants take turns, so that a drift in the machine's speed falls on all alike."""
-    runs = [
-        [
-            Run(
-                _reseeded(setting, repeat - 1),
-                variant,
-                trees,
-                place / (f"{variant}-{repeat}" if repeats > 1 else variant),
-            )
-            for repeat in range(1, repeats + 1)
-            for variant in dict.fromkeys(setting.scenario.compare)
-        ]
-        for setting, place in zip(settings, _folders(settings, folder), strict=True)
+    return [
+        Run(
+            _reseeded(setting, repeat - 1), variant, trees, folder / (f"{variant}-{repeat}" if repeats > 1 else variant)
+        )
+        for repeat in range(1, repeats + 1)
+        for variant in dict.fromkeys(setting.scenario.compare)
     ]
-    _execute_all(list(itertools.chain(*runs)), jobs)
-    return [summary.compare(each, [run.result for run in own]) for each, own in zip(settings, runs, strict=True)]
+
+
+def compare_all(prepared: list[tuple[Setting, list[Run]]], jobs: int) -> list[Comparison]:
+    _execute_all([run for _, runs in prepared for run in runs], jobs)
+    return [summary.compare(setting, [run.result for run in runs]) for setting, runs in prepared]
+
+
+def run_all(settings: list[Setting], trees: Trees, folder: Path, repeats: int = 1, jobs: int = 1) -> list[Comparison]:
+    places = zip(settings, _folders(settings, folder), strict=True)
+    return compare_all([(setting, prepare(setting, trees, place, repeats)) for setting, place in places], jobs)
 
 
 def draw_all(name: str, comparisons: list[Comparison], folder: Path) -> None:
