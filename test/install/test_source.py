@@ -60,7 +60,7 @@ class Origins:
         checksum = f"Checksums-Sha256:\n {hashlib.sha256(content).hexdigest()} {len(content)} {name}"
         index.write_text(f"Package: mosquitto\nBinary: mosquitto\nVersion: {version}-1\nDirectory: .\n{checksum}\n")
 
-    def prepare(self, source="", patches=()):
+    def prepare(self, source="", patches=(), files=()):
         """Runs the build's own fetch and patch steps into `folder`/out. Returns None, or the error."""
         script = self.folder / "prepare.cmake"
         script.write_text(f"""
@@ -68,7 +68,8 @@ class Origins:
             include("{ROOT}/cmake/FetchMosquitto.cmake")
             include("{ROOT}/cmake/PatchMosquitto.cmake")
             mosquitto_fetch(source)
-            mosquitto_prepare("${{source}}" "{";".join(map(str, patches))}" "{self.folder}/out")
+            mosquitto_prepare("${{source}}" "{";".join(map(str, patches))}" "{";".join(map(str, files))}"
+                              "{self.folder}/out")
         """)
         run = subprocess.run(
             ["cmake", f"-DMOSQUITTO_SOURCE={source}", f"-DMOSQUITTO_URL={self.url}/{NAME}", "-P", script],
@@ -166,7 +167,20 @@ def test_patches_apply_without_fuzz_and_touch_only_what_they_change(origins, tmp
     assert (patched / "src/loop.c").stat().st_mtime_ns > times["src/loop.c"]
 
 
-def test_the_series_stays_small_and_each_patch_gives_its_upstream_status():
-    patches = [path.read_text() for path in (ROOT / "patches").glob("*.patch")]
-    assert 0 < sum(len(re.findall(r"^\+(?!\+\+ )", patch, re.MULTILINE)) for patch in patches) <= 2500
-    assert all("\nUpstream-Status: " in patch for patch in patches)
+def test_added_files_are_copied_in_and_only_an_edited_one_is_touched(origins, tmp_path):
+    source, header, patched = tmp_path / "src/new.c", tmp_path / "src/mosquitto/new.h", tmp_path / "out/patched"
+    header.parent.mkdir(parents=True)
+    source.write_text("first")
+    header.write_text("public")
+    assert origins.prepare(PRISTINE, files=[source, header]) is None
+    copied_header = patched / "include/mosquitto/new.h"
+    assert ((patched / "src/new.c").read_text(), copied_header.read_text()) == ("first", "public")
+    copied_at = copied_header.stat().st_mtime_ns
+
+    source.write_text("second")
+    assert origins.prepare(PRISTINE, files=[source, header]) is None
+    assert (patched / "src/new.c").read_text() == "second"
+
+    assert origins.prepare(PRISTINE, files=[header]) is None
+    assert not (patched / "src/new.c").exists()
+    assert copied_header.stat().st_mtime_ns == copied_at

@@ -1,0 +1,208 @@
+/*
+Copyright (c) 2026 The Mosquitto Lanes authors
+
+All rights reserved. This program and the accompanying materials
+are made available under the terms of the Eclipse Public License 2.0
+and Eclipse Distribution License v1.0 which accompany this distribution.
+
+SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
+*/
+
+/* Lets a scheduler plugin carry a bridge's messages by a protocol of its own. */
+
+#include "config.h"
+
+#include <string.h>
+
+#include "mosquitto_broker_internal.h"
+#include "mosquitto/mqtt_protocol.h"
+#include "packet_mosq.h"
+#include "property_mosq.h"
+#include "send_mosq.h"
+#include "util_mosq.h"
+
+
+BROKER_EXPORT int mosquitto_carrier_register(const struct mosquitto_carrier *carrier)
+{
+	if(carrier->version != MOSQ_CARRIER_VERSION || !db.scheduler || db.carrier){
+		return MOSQ_ERR_INVAL;
+	}
+	db.carrier = carrier;
+	return MOSQ_ERR_SUCCESS;
+}
+
+
+bool carrier__take(struct mosquitto *context, const struct mosquitto_entry_info *info)
+{
+	uint64_t waiting = db.carrier->take(context->delivery.session, info, context->bridge != NULL);
+
+	if(waiting && info->qos > 0){
+		context->last_mid--; /* The packet id that it was just given */
+	}
+	if(waiting && context->bridge && context->bridge->start_type == bst_lazy
+			&& !net__is_connected(context) && waiting >= (uint64_t)context->bridge->threshold){
+
+		context->bridge->lazy_reconnect = true;
+	}
+	return waiting > 0;
+}
+
+
+BROKER_EXPORT void mosquitto_client_terms(const struct mosquitto *client, struct mosquitto_client_terms *terms)
+{
+	terms->bridge_name = client->bridge ? client->bridge->name : NULL;
+	terms->session_expiry_interval = client->session_expiry_interval;
+	terms->maximum_packet_size = client->maximum_packet_size;
+	terms->clean_start = client->bridge ? client->bridge->clean_start_local : client->clean_start;
+}
+
+
+BROKER_EXPORT int mosquitto_client_outgoing(struct mosquitto *client, const struct mosquitto_base_msg *msg, MOSQ_FUNC_outgoing callback, void *userdata)
+{
+	struct delivery_divert divert = {callback, userdata, MOSQ_ERR_ACL_DENIED};
+	int rc = mosquitto_acl_check(client, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, msg->properties, MOSQ_ACL_READ);
+
+	if(rc == MOSQ_ERR_SUCCESS){
+		client->delivery.divert = &divert;
+		rc = send__publish(client, 0, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, false, 0, msg->properties, 0);
+		client->delivery.divert = NULL;
+	}
+	return rc ? rc : divert.rc;
+}
+
+
+BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struct mosquitto_base_msg *msg)
+{
+	struct mosquitto__base_msg *base_msg;
+	int rc = mosquitto_acl_check(client, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, msg->properties, MOSQ_ACL_READ);
+
+	if(rc || !(base_msg = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg)))){
+		return rc ? rc : MOSQ_ERR_NOMEM;
+	}
+	base_msg->data.qos = msg->qos;
+	base_msg->data.source_mid = 1;
+	if(!(base_msg->data.topic = mosquitto_strdup(msg->topic)) || relay__copy_content(&base_msg->data, msg)){
+		db__msg_store_free(base_msg);
+		return MOSQ_ERR_NOMEM;
+	}else if(db__message_store(NULL, base_msg, NULL, mosq_mo_broker)){
+		return MOSQ_ERR_NOMEM;
+	}
+	db__msg_store_ref_inc(base_msg);
+	rc = db__message_insert_outgoing(client, 0, msg->qos ? mosquitto__mid_generate(client) : 0, msg->qos, msg->retain, base_msg, 0, true, true);
+	db__msg_store_ref_dec(&base_msg);
+	return rc == MOSQ_ERR_NOMEM ? rc : MOSQ_ERR_SUCCESS;
+}
+
+
+BROKER_EXPORT void mosquitto_client_queue_retained(struct mosquitto *client)
+{
+	for(int i=0; i<client->subs_capacity; i++){
+		struct mosquitto__subleaf *leaf = client->subs[i];
+
+		if(leaf){
+			struct mosquitto_subscription sub = {.topic_filter = leaf->topic_filter, .options = leaf->subscription_options};
+
+			retain__queue(client, &sub);
+		}
+	}
+}
+
+
+BROKER_EXPORT void mosquitto_client_close(struct mosquitto *client, uint8_t reason_code, const char *reason)
+{
+	mosquitto_property *properties = NULL;
+
+	if(reason_code){
+		mosquitto_property_add_string(&properties, MQTT_PROP_REASON_STRING, reason);
+		send__disconnect(client, reason_code, properties);
+		mosquitto_property_free_all(&properties);
+	}
+	do_disconnect(client, reason_code ? MOSQ_ERR_PROTOCOL : MOSQ_ERR_KEEPALIVE);
+}
+
+
+BROKER_EXPORT int mosquitto_properties_pack(const mosquitto_property *properties, void *bytes)
+{
+	uint32_t len = mosquitto_property_get_remaining_length(properties);
+	struct mosquitto__packet *packet;
+	int rc = packet__alloc(&packet, CMD_PUBLISH, len);
+
+	if(rc == MOSQ_ERR_SUCCESS){
+		rc = property__write_all(packet, properties, true);
+		memcpy(bytes, &packet->payload[packet->packet_length - len], len);
+		mosquitto_free(packet);
+	}
+	return rc;
+}
+
+
+BROKER_EXPORT int mosquitto_properties_unpack(const void *bytes, uint32_t len, mosquitto_property **properties)
+{
+	struct mosquitto__packet_in packet = {.payload = (uint8_t *)bytes, .remaining_length = len};
+	struct mosquitto__base_msg kept = {0};
+	mosquitto_property *others = NULL;
+	uint32_t expiry;
+	int alias, rc = property__read_all(CMD_PUBLISH, &packet, &others);
+
+	if(rc == MOSQ_ERR_SUCCESS && (property__process_publish(&kept, &others, &alias, &expiry, false) || others || packet.pos != len)){
+		mosquitto_property_free_all(&kept.data.properties);
+		mosquitto_property_free_all(&others);
+		rc = MOSQ_ERR_MALFORMED_PACKET;
+	}
+	*properties = kept.data.properties;
+	return rc;
+}
+
+
+/* FNV-1a */
+static uint64_t digest(uint64_t hash, const void *bytes, size_t len)
+{
+	for(size_t i=0; i<len; i++){
+		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
+	}
+	return hash;
+}
+
+
+/* Route a QoS 2 message now, and keep only a receipt for it until its PUBREL.
+ * Returns MOSQ_ERR_PLUGIN_DEFER, and leaves `base_msg` alone, if it is to wait
+ * for its PUBREL as usual. */
+int carrier__route_qos2(struct mosquitto *context, struct mosquitto__base_msg *base_msg, bool dup, uint32_t *expiry_interval)
+{
+	struct mosquitto_base_msg *msg = &base_msg->data;
+	struct mosquitto__client_msg *found;
+	struct mosquitto__base_msg *receipt;
+	uint16_t mid = msg->source_mid;
+	uint64_t hash = db.carrier->route_early(context->delivery.session, dup);
+	bool early = hash != 0;
+
+	db__message_store_find(context, mid, &found);
+	if(found ? strcmp(found->base_msg->data.topic, CARRIER_RECEIPT) != 0 : !early){
+		return MOSQ_ERR_PLUGIN_DEFER;
+	}
+	hash = digest(digest(hash + msg->payloadlen, msg->topic, strlen(msg->topic)), msg->payload, msg->payloadlen < 4096 ? msg->payloadlen : 4096);
+	if(found && found->base_msg->data.payloadlen == sizeof(hash) && !memcmp(found->base_msg->data.payload, &hash, sizeof(hash))){
+		db__msg_store_free(base_msg);
+		return send__pubrec(context, mid, 0, NULL);
+	}else if(found){
+		db__message_remove_incoming(context, mid);
+	}
+	if(!early || !db__ready_for_flight(context, mosq_md_in, 2) || !(receipt = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg)))){
+		return MOSQ_ERR_PLUGIN_DEFER;
+	}
+	receipt->data.qos = 2;
+	receipt->data.source_mid = mid;
+	receipt->data.topic = mosquitto_strdup(CARRIER_RECEIPT);
+	if(!receipt->data.topic || relay__copy_content(&receipt->data, &(struct mosquitto_base_msg){.payload = &hash, .payloadlen = sizeof(hash)})){
+		db__msg_store_free(receipt);
+		return MOSQ_ERR_PLUGIN_DEFER;
+	}else if(db__message_store(context, receipt, NULL, mosq_mo_client) || db__message_insert_incoming(context, 0, receipt, true)){
+		db__msg_store_free(base_msg);
+		return MOSQ_ERR_NOMEM;
+	}
+	if(db__message_store(context, base_msg, expiry_interval, mosq_mo_client) || sub__messages_queue(context->id, msg->topic, 2, msg->retain, &base_msg) > 0){
+		db__message_remove_incoming(context, mid);
+		return MOSQ_ERR_NOMEM;
+	}
+	return send__pubrec(context, mid, 0, NULL);
+}

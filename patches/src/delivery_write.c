@@ -1,0 +1,226 @@
+/*
+Copyright (c) 2026 The Mosquitto Lanes authors
+
+All rights reserved. This program and the accompanying materials
+are made available under the terms of the Eclipse Public License 2.0
+and Eclipse Distribution License v1.0 which accompany this distribution.
+
+SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
+*/
+
+/* When clients are written to, if there is a scheduler: once per loop turn. */
+
+#include "config.h"
+
+#include <errno.h>
+#include <utlist.h>
+#ifdef WITH_EPOLL
+#  include <poll.h>
+#endif
+
+#include "mosquitto_broker_internal.h"
+#include "packet_mosq.h"
+
+/* One client's share of a loop turn, after which the others get theirs. */
+#define TURN_BYTES (4*1024*1024)
+#define TURN_BATCHES 256
+
+static struct mosquitto *woken;
+static int64_t wait_us = -1;
+
+
+static void unwake(struct mosquitto *context)
+{
+	if(context->delivery.prev){
+		DL_DELETE2(woken, context, delivery.prev, delivery.next); /* NOLINT(clang-analyzer-core.NullDereference): utlist */
+		context->delivery.prev = NULL;
+	}
+}
+
+
+BROKER_EXPORT void mosquitto_client_wake(struct mosquitto *client)
+{
+	if(client->delivery.live && !client->delivery.blocked && !client->delivery.prev){
+		DL_APPEND2(woken, client, delivery.prev, delivery.next); /* NOLINT(clang-analyzer-core.NullDereference): utlist */
+	}
+}
+
+
+BROKER_EXPORT void mosquitto_client_await_drain(struct mosquitto *client)
+{
+	if(client->delivery.live && !client->delivery.await_drain){
+		client->delivery.await_drain = true;
+		client->delivery.drain_mark = client->out_bytes_written;
+		for(struct mosquitto__packet *packet = client->out_packet; packet; packet = packet->next){
+			client->delivery.drain_mark += packet->to_process;
+		}
+		if(!client->delivery.filling){
+			mosquitto_client_wake(client);
+		}
+	}
+}
+
+
+/* libwebsockets may only be written to from its own callback. */
+static bool ask_lws(struct mosquitto *context)
+{
+#if defined(WITH_WEBSOCKETS) && WITH_WEBSOCKETS == WS_IS_LWS
+	if(context->wsi){
+		lws_callback_on_writable(context->wsi);
+		mux__add_out(context);
+		return true;
+	}
+#endif
+	UNUSED(context);
+	return false;
+}
+
+
+static bool report_drained(struct mosquitto *context)
+{
+	struct delivery_data *d = &context->delivery;
+
+	if(!d->live || !d->await_drain || context->out_bytes_written < d->drain_mark){
+		return false;
+	}
+#ifdef WITH_EPOLL
+	struct pollfd pollfd = {.fd = context->sock, .events = POLLOUT};
+
+	if(poll(&pollfd, 1, 0) != 1){
+		return false;
+	}
+#endif
+	d->await_drain = false;
+	db.scheduler->drained(d->session);
+	return true;
+}
+
+
+static int flush(struct mosquitto *context)
+{
+	struct delivery_data *d = &context->delivery;
+	uint64_t limit = context->out_bytes_written + TURN_BYTES;
+	bool more = true;
+	int rc;
+
+	unwake(context);
+	report_drained(context);
+	for(int i=0; more && i<TURN_BATCHES && context->out_bytes_written < limit; i++){
+		more = false;
+		if((rc = delivery__fill(context, &more)) || !net__is_connected(context) || (rc = gather__write(context))){
+			return rc;
+		}
+		more = !context->out_packet && (report_drained(context) || more);
+	}
+
+	d->blocked = context->out_packet && !context->out_starved;
+	if(d->blocked || (d->live && d->await_drain && !context->out_packet)){
+		if(!ask_lws(context)){
+			mux__add_out(context);
+		}
+	}else{
+		mux__remove_out(context);
+	}
+	if(more){
+		mosquitto_client_wake(context);
+	}
+	return MOSQ_ERR_SUCCESS;
+}
+
+
+int delivery__writable(struct mosquitto *context)
+{
+	context->delivery.blocked = false;
+	if(context->state == mosq_cs_connect_pending){
+		return mux__add_out(context);
+	}
+#if defined(WITH_WEBSOCKETS) && WITH_WEBSOCKETS == WS_IS_LWS
+	if(context->wsi){
+		return flush(context);
+	}
+#endif
+	if(!context->delivery.live){
+		return flush(context);
+	}
+	mosquitto_client_wake(context);
+	return MOSQ_ERR_SUCCESS;
+}
+
+
+int delivery__queue(struct mosquitto *context, struct mosquitto__packet *packet)
+{
+	gather__queue(context, packet, !context->delivery.filling && packet->command != CMD_DISCONNECT);
+	if(context->delivery.filling){
+		return MOSQ_ERR_SUCCESS;
+	}
+	/* No client can be owed more acks than there are packet ids. */
+	if(context->out_packet_count > UINT16_MAX){
+		mux__pause_in(context, MUX_PAUSE_REPLIES, true);
+	}
+	if(context->delivery.live && context->state == mosq_cs_active){
+		mosquitto_client_wake(context);
+		return MOSQ_ERR_SUCCESS;
+	}
+	if(!net__is_connected(context)){
+		return MOSQ_ERR_NO_CONN;
+	}
+	return ask_lws(context) ? MOSQ_ERR_SUCCESS : delivery__writable(context);
+}
+
+
+/* The connection is about to close: write the replies of this turn, if they fit. */
+void delivery__close(struct mosquitto *context)
+{
+	unwake(context);
+	if(context->delivery.live){
+		int saved_errno = errno;
+
+		if(context->sock != INVALID_SOCKET && !ask_lws(context)){
+			gather__write(context);
+		}
+		delivery__disconnected(context);
+		errno = saved_errno;
+	}
+	/* Half a packet would otherwise be kept for as long as the session. */
+	if(context->in_packet.token && context->in_packet.to_process > 0){
+		packet__cleanup(&context->in_packet);
+	}
+}
+
+
+void delivery__turn(void)
+{
+	const struct mosquitto__message_v5 *last_published = db.plugin_msgs ? db.plugin_msgs->prev : NULL;
+	struct mosquitto *context;
+	int count, rc;
+
+	if(!db.scheduler){
+		return;
+	}
+	db.scheduler->turn(db.scheduler_userdata);
+
+	/* A client that is woken meanwhile waits for the next turn. */
+	DL_COUNT2(woken, context, count, delivery.next);
+	while(count-- > 0 && (context = woken)){
+		if(ask_lws(context)){
+			unwake(context);
+		}else if((rc = flush(context))){
+			unwake(context);
+			do_disconnect(context, rc);
+		}
+	}
+	wait_us = db.scheduler->turn(db.scheduler_userdata);
+	/* Only for this turn's messages, or a plugin that publishes on every tick would spin the loop. */
+	if(db.plugin_msgs && db.plugin_msgs->prev != last_published){
+		wait_us = 0;
+	}
+}
+
+
+int delivery__limit_wait(int timeout_ms)
+{
+	if(db.scheduler && woken){
+		return 0;
+	}
+	return wait_us >= 0 && wait_us/1000 < timeout_ms ? (int)((wait_us + 999)/1000) : timeout_ms;
+}

@@ -1,0 +1,78 @@
+/*
+Copyright (c) 2026 The Mosquitto Lanes authors
+
+All rights reserved. This program and the accompanying materials
+are made available under the terms of the Eclipse Public License 2.0
+and Eclipse Distribution License v1.0 which accompany this distribution.
+
+SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
+*/
+
+/* Lets the scheduler plugin bound the broker's memory. See broker_delivery.h. */
+#ifndef MOSQUITTO_BROKER_STORE_H
+#define MOSQUITTO_BROKER_STORE_H
+
+#include <mosquitto/broker.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MOSQ_STORE_VERSION 1
+
+/* `userdata` and `session` are the scheduler's. Every callback is required.
+ * Later versions only add members at the end. */
+struct mosquitto_store {
+	int version; /* MOSQ_STORE_VERSION */
+
+	/* A message enters or leaves the store. Meanwhile `store_data` is the
+	 * plugin's. In `added` and in the scheduler's `turn` it may point `payload`
+	 * at its own read-only copy and set `paged`. It keeps a payload from being
+	 * freed by setting it to NULL in `removed`. */
+	void (*added)(void *userdata, struct mosquitto_base_msg *msg);
+	void (*removed)(void *userdata, struct mosquitto_base_msg *msg);
+	/* A payload is to be freed. Return true if it is in the plugin's memory. */
+	bool (*release)(void *userdata, void *payload);
+
+	/* Point `bytes` at a paged payload from `offset`, and return how many can be
+	 * read there until the next `turn`. Or return 0, and wake the client when
+	 * there are some; or -1 if the payload is damaged. With `bytes` NULL this
+	 * asks whether a resend may start. `session` is NULL if the client is leaving. */
+	int64_t (*read)(void *userdata, void *session, const struct mosquitto_base_msg *msg, uint32_t offset, const void **bytes);
+	/* Whether a paged payload is intact at its address. This may block. */
+	bool (*check)(void *userdata, const struct mosquitto_base_msg *msg);
+
+	/* A packet too long for one read begins. Set `token`, which is given to the
+	 * next two. Set `buffer` to supply `length` bytes and a zero after them, or
+	 * leave it NULL. An error ends the connection. */
+	int (*packet_begin)(void *session, uint32_t length, void **token, void **buffer);
+	void (*packet_progress)(void *token, uint32_t received);
+	/* If `taken`, a payload points into the buffer, and `release` will follow. */
+	void (*packet_end)(void *token, bool taken);
+
+	/* Return false to refuse a PUBLISH, as over quota. */
+	bool (*accept)(void *session, const struct mosquitto_base_msg *msg);
+	/* A PUBACK, PUBREC or PUBCOMP is due. Return MOSQ_ERR_PLUGIN_DEFER to have
+	 * it sent, or MOSQ_ERR_SUCCESS to keep it for mosquitto_client_send_ack(). */
+	int (*ack)(void *session, uint8_t command, uint16_t mid, uint8_t reason_code);
+
+	/* The keepalive has run out. Return the seconds since the plugin saw some
+	 * other sign of life, from when it is then counted, or -1. */
+	int (*idle_seconds)(void *session);
+};
+
+/* Call after mosquitto_scheduler_register(). */
+mosq_EXPORT int mosquitto_store_register(const struct mosquitto_store *store);
+/* The `persistence` config option. */
+mosq_EXPORT bool mosquitto_persistence_enabled(void);
+mosq_EXPORT int mosquitto_client_send_ack(struct mosquitto *client, uint8_t command, uint16_t mid, uint8_t reason_code);
+/* Packets that have been read already are still handled. */
+mosq_EXPORT void mosquitto_client_pause_reading(struct mosquitto *client, bool pause);
+/* Grows by what the connection's socket takes, TLS overhead aside. */
+mosq_EXPORT uint64_t mosquitto_client_bytes_written(const struct mosquitto *client);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
