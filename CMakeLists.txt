@@ -3,6 +3,7 @@ project(mosquitto_lanes VERSION 0.1.0 DESCRIPTION "Mosquitto for links that go b
 
 option(LANES_TESTS "Build the unit tests, test plugins and lab tools" ON)
 option(LANES_SANITIZE "Build everything, Mosquitto included, with ASan and UBSan" OFF)
+option(LANES_TSAN "Build everything, Mosquitto included, with ThreadSanitizer" OFF)
 option(LANES_LIBWEBSOCKETS "Serve MQTT over WebSockets with libwebsockets, not Mosquitto's own code" OFF)
 option(LANES_FUZZ "Build the libFuzzer targets (needs clang; implies the sanitizers)" OFF)
 
@@ -22,6 +23,7 @@ add_subdirectory(sim)
 
 if(LANES_TESTS)
     enable_testing()
+    include(Released)
     pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
     add_subdirectory(test/unit)
     add_subdirectory(test/broker)

@@ -1,6 +1,6 @@
 """Real brokers and clients for tests. The `start_broker` fixture in conftest.py is the way in."""
 
-from .broker import BUILD, PLUGIN, ROOT, STAGE, STOCK, Broker, StartFailed
+from .broker import BUILD, PLUGIN, RELEASED, RELEASED_PLUGIN, ROOT, STAGE, STOCK, Broker, StartFailed
 from .client import Client, ConnectionRefused, Will
 from .holding import HOLDING, LATENCY_TOPIC, congest, congested_subscriber, large, not_held, relieve, take_probes
 from .packets import Message, Packet, PacketType
@@ -14,6 +14,8 @@ __all__ = [
     "LATENCY_TOPIC",
     "PATIENCE_S",
     "PLUGIN",
+    "RELEASED",
+    "RELEASED_PLUGIN",
     "ROOT",
     "STAGE",
     "STOCK",

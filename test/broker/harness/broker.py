@@ -22,10 +22,12 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("LANES_BUILD", ROOT / "build"))
 STAGE = BUILD / "stage"
 STOCK = Path(os.environ.get("LANES_STOCK", ROOT / "build/stock"))
+RELEASED = Path(os.environ.get("LANES_RELEASED", ROOT / "build/released"))
 PLUGIN = STAGE / "lib/mosquitto_lanes.so"
+RELEASED_PLUGIN = RELEASED / "lib/mosquitto_lanes.so"
 
 RUNNING = r"mosquitto version \S+ running"
-SANITIZER_REPORT = r"ERROR: \w+Sanitizer|runtime error: "
+SANITIZER_REPORT = r"(ERROR|WARNING|FATAL): \w+Sanitizer|runtime error: "
 
 
 class StartFailed(Exception):
@@ -57,6 +59,8 @@ class Broker:
     config       lines for mosquitto.conf, placed after the plugin's and before the listeners
     transports   the listeners besides tcp
     stock        run unpatched Mosquitto
+    released     run the last release: its broker and its plugin
+    plugin_file  the plugin to load, in place of the one that was built with the broker
     plugin       the directive that loads the plugin, or None; stock loads it only if this is given
     persistence  "builtin" for mosquitto.db or "sqlite", kept in `data`
     """
@@ -68,6 +72,8 @@ class Broker:
         *,
         transports: Iterable[str] = (),
         stock: bool = False,
+        released: bool = False,
+        plugin_file: Path | None = None,
         plugin: Literal["plugin", "global_plugin", "default"] | None = "default",
         persistence: Literal["builtin", "sqlite"] | None = None,
         anonymous: bool = True,
@@ -76,6 +82,7 @@ class Broker:
     ) -> None:
         self.folder, self.config, self.stock, self.plugin = folder, config, stock, plugin
         self.persistence, self.anonymous, self.env, self.options = persistence, anonymous, env or {}, options
+        self.released, self.plugin_file = released, plugin_file
         self.data = folder / "data"
         self.data.mkdir(parents=True)
         self.config_path = folder / "mosquitto.conf"
@@ -95,7 +102,7 @@ class Broker:
 
     @property
     def tree(self) -> Path:
-        return STOCK if self.stock else STAGE
+        return STOCK if self.stock else RELEASED if self.released else STAGE
 
     @property
     def port(self) -> int:
@@ -132,7 +139,8 @@ class Broker:
     def _plugin_lines(self) -> list[str]:
         if self.plugin is None or (self.plugin == "default" and self.stock):
             return []
-        lines = [f"{'plugin' if self.plugin == 'default' else self.plugin} {PLUGIN}"]
+        file = self.plugin_file or (RELEASED_PLUGIN if self.released else PLUGIN)
+        lines = [f"{'plugin' if self.plugin == 'default' else self.plugin} {file}"]
         for name, values in self.options.items():
             lines += [f"plugin_opt_{name} {value}" for value in (values if isinstance(values, list) else [values])]
         return lines
