@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
+
 #define LIVE_BYTES_PER_BULK_BYTE 3
 #define UNSETTLED_MAX_BYTES (2 * PACER_WINDOW_MAX_BYTES)
 /* Before the link is known, and on a slow one, the live lane may still hold a burst of this size. */
@@ -14,15 +16,10 @@ void outgoing_clear(struct outgoing *outgoing)
     *outgoing = (struct outgoing){0};
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 size_t sender_batch_bytes(const struct sender *sender)
 {
     size_t bytes = sender->fixed_batch_bytes ? sender->fixed_batch_bytes : pacer_batch_bytes(&sender->pacer);
-    return sender->frame_max_bytes ? smaller(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) : bytes;
+    return sender->frame_max_bytes ? least(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) : bytes;
 }
 
 static void finish(struct sender *sender, struct parcel *parcel, enum fate fate, uint8_t reason)
@@ -50,11 +47,7 @@ static void remove_unsettled(struct sender *sender, struct parcel *parcel)
 
 static void settle(struct sender *sender, uint64_t number)
 {
-    struct parcel *parcel, *next;
-    HASH_ITER(hh, sender->unsettled, parcel, next)
-    {
-        if (parcel->frame > number)
-            break;
+    for (struct parcel *parcel; (parcel = sender->unsettled) && parcel->frame <= number;) {
         remove_unsettled(sender, parcel);
         finish(sender, parcel, FATE_DELIVERED, 0);
     }
@@ -71,24 +64,27 @@ static struct parcel *end_transfer(struct sender *sender, enum flow_lane lane)
     return parcel;
 }
 
+static void drop_oldest_flight(struct sender *sender)
+{
+    struct flight *flight = sender->flights;
+    sender->bulk_in_flight -= flight->bulk_messages;
+    DL_DELETE(sender->flights, flight);
+    free(flight);
+}
+
 void sender_recall(struct sender *sender)
 {
-    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
         if (sender->transfers[lane].parcel)
             outbox_put_back(sender->outbox, end_transfer(sender, lane));
-    }
     while (sender->unsettled) {
         struct parcel *newest = ELMT_FROM_HH(sender->unsettled->hh.tbl, sender->unsettled->hh.tbl->tail);
         remove_unsettled(sender, newest);
         outbox_put_back(sender->outbox, newest);
     }
-    struct flight *flight, *next;
-    DL_FOREACH_SAFE(sender->flights, flight, next)
-    {
-        free(flight);
-    }
-    sender->flights = NULL;
-    sender->connection = sender->sent = sender->received = sender->settled = sender->bulk_in_flight = 0;
+    while (sender->flights)
+        drop_oldest_flight(sender);
+    sender->connection = sender->sent = sender->received = sender->settled = 0;
     pacer_connect(&sender->pacer);
 }
 
@@ -100,7 +96,7 @@ void sender_greeted(struct sender *sender, const struct wire_hello *hello, uint6
     sender_recall(sender);
     sender->connection = connection;
     sender->room = hello->room;
-    sender->frame_max_bytes = smaller(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
+    sender->frame_max_bytes = least(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
         sender->resumable[lane] = known ? hello->partial[lane] : (struct wire_position){0};
 }
@@ -157,7 +153,7 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum fl
     struct transfer *transfer = &sender->transfers[lane];
     struct span payload = transfer->outgoing.message.payload;
     struct span slice = {payload.at + transfer->offset,
-                         smaller(payload.bytes - transfer->offset, sender_batch_bytes(sender))};
+                         least(payload.bytes - transfer->offset, sender_batch_bytes(sender))};
     wire_put_slice(writer, sender->sent + 1, lane, transfer->offset, slice);
     transfer->offset += slice.bytes;
     if (transfer->offset == payload.bytes)
@@ -171,9 +167,9 @@ static size_t message_allowance(const struct sender *sender, enum flow_lane lane
     size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == FLOW_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
     if (out >= WIRE_UNSETTLED_MAX_MESSAGES || sender->unsettled_bytes >= limit_bytes)
         return 0;
-    size_t count = smaller(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
+    size_t count = least(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
     if (lane == FLOW_BULK)
-        count = smaller(count, sender->room - smaller(sender->room, sender->bulk_in_flight));
+        count = least(count, sender->room - least(sender->room, sender->bulk_in_flight));
     return count;
 }
 
@@ -237,6 +233,8 @@ static bool put_frame(struct sender *sender, struct wire_writer *writer, enum fl
     if (writer->bytes == 0 && sender->transfers[lane].parcel)
         put_slice(sender, writer, lane);
     flight->bulk_messages = lane == FLOW_BULK ? count : 0;
+    if (lane == FLOW_BULK)
+        sender->owed_to_bulk_bytes -= least(sender->owed_to_bulk_bytes, writer->bytes);
     return writer->bytes > 0;
 }
 
@@ -252,19 +250,14 @@ static bool choose_frame(struct sender *sender, struct wire_writer *writer, stru
         return false;
     }
     bool bulk_first = bulk && sender->owed_to_bulk_bytes >= sender_batch_bytes(sender);
-    if (bulk_first && put_frame(sender, writer, FLOW_BULK, flight)) {
-        sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
+    if (bulk_first && put_frame(sender, writer, FLOW_BULK, flight))
         return true;
-    }
     if (live && put_frame(sender, writer, FLOW_LIVE, flight)) {
         if (!bulk_first)
             sender->owed_to_bulk_bytes += writer->bytes / LIVE_BYTES_PER_BULK_BYTE;
         return true;
     }
-    if (!bulk || !pacer_has_room(&sender->pacer, false) || !put_frame(sender, writer, FLOW_BULK, flight))
-        return false;
-    sender->owed_to_bulk_bytes -= smaller(sender->owed_to_bulk_bytes, writer->bytes);
-    return true;
+    return bulk && pacer_has_room(&sender->pacer, false) && put_frame(sender, writer, FLOW_BULK, flight);
 }
 
 bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t now)
@@ -290,10 +283,9 @@ static void take_verdict(struct sender *sender, struct wire_verdict verdict)
     HASH_FIND(hh, sender->unsettled, &verdict.id, sizeof(verdict.id), parcel);
     if (parcel)
         remove_unsettled(sender, parcel);
-    for (enum flow_lane lane = 0; lane < FLOW_LANES && !parcel; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES && !parcel; lane++)
         if (sender->transfers[lane].parcel && sender->transfers[lane].parcel->id == verdict.id)
             parcel = end_transfer(sender, lane);
-    }
     if (!parcel)
         return;
     enum fate fate = verdict.code == VERDICT_DUPLICATE ? FATE_DELIVERED
@@ -315,11 +307,8 @@ const char *sender_take_ack(struct sender *sender, const struct wire_frame *fram
     while (wire_next_verdict(&items, &verdict))
         take_verdict(sender, verdict);
     for (; sender->flights && sender->received < ack->received; sender->received++) {
-        struct flight *flight = sender->flights;
-        pacer_acked(&sender->pacer, &flight->stamp, now);
-        sender->bulk_in_flight -= flight->bulk_messages;
-        DL_DELETE(sender->flights, flight);
-        free(flight);
+        pacer_acked(&sender->pacer, &sender->flights->stamp, now);
+        drop_oldest_flight(sender);
     }
     settle(sender, ack->settled);
     sender->room = ack->room;
@@ -334,9 +323,8 @@ instant_t sender_waiting_since(const struct sender *sender)
 uint64_t sender_remaining_bytes(const struct sender *sender)
 {
     uint64_t bytes = sender->outbox->all.bytes;
-    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
         if (sender->transfers[lane].parcel)
-            bytes -= smaller(sender->transfers[lane].offset, sender->transfers[lane].parcel->body->bytes);
-    }
+            bytes -= least(sender->transfers[lane].offset, sender->transfers[lane].parcel->body->bytes);
     return bytes;
 }

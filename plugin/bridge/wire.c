@@ -127,10 +127,9 @@ static const char *parse_batch(struct wire_reader *reader, struct wire_frame *fr
     frame->items = *reader;
     struct carried_message message;
     unsigned count = 0;
-    while (wire_next_message(reader, &message)) {
+    while (wire_next_message(reader, &message))
         if (++count > WIRE_BATCH_MAX_MESSAGES)
             return "too many messages in a BATCH";
-    }
     return reader->failed || count == 0 ? "malformed BATCH" : NULL;
 }
 

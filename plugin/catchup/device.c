@@ -4,6 +4,8 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
+
 /* Between passes. A device that keeps sending a bad batch costs one pass a minute. */
 #define FIRST_REST SECOND
 #define LONGEST_REST (60 * SECOND)
@@ -41,21 +43,15 @@ static void enter(struct catchup_device *device, enum catchup_phase phase, insta
 
 static void count_records_left(struct catchup_device *device)
 {
-    uint64_t total = catchup_ledger_total(&device->ledger);
-    uint64_t left = device->newest > total ? device->newest - total : 0;
+    uint64_t left = device->newest - least(device->newest, catchup_ledger_total(&device->ledger));
     device->host->counters.records_left += left - device->records_left;
     device->records_left = left;
-}
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
 }
 
 static size_t window_bytes(const struct catchup_device *device)
 {
     size_t share = device->host->budget_bytes / device->host->counters.devices_catching_up;
-    return smaller(device->window.window_bytes, share > CATCHUP_WINDOW_MIN_BYTES ? share : CATCHUP_WINDOW_MIN_BYTES);
+    return least(device->window.window_bytes, most(share, CATCHUP_WINDOW_MIN_BYTES));
 }
 
 static void send_request(struct catchup_device *device)
@@ -70,7 +66,7 @@ static void grant_credit(struct catchup_device *device, instant_t now)
 {
     struct catchup_request *request = &device->request;
     size_t window = window_bytes(device);
-    size_t batch = smaller(smaller(device->window.batch_bytes, window / 2), request->max_batch_bytes);
+    size_t batch = least(least(device->window.batch_bytes, window / 2), request->max_batch_bytes);
     uint64_t reach = device->received_bytes + window;
 
     /* Steps of an eighth keep the grants few when the device's batches are tiny. */
@@ -151,7 +147,7 @@ void catchup_device_open(struct catchup_device *device, size_t max_batch_bytes, 
         return;
     }
     catchup_window_init(&device->window, device->host->counters.devices_catching_up);
-    device->request.max_batch_bytes = smaller(max_batch_bytes, CATCHUP_BATCH_MAX_BYTES);
+    device->request.max_batch_bytes = least(max_batch_bytes, CATCHUP_BATCH_MAX_BYTES);
     device->rest = FIRST_REST;
     device->silence = FIRST_SILENCE;
     device->next_settled_notice = now;
@@ -176,13 +172,8 @@ static bool refuse(struct catchup_device *device, const struct catchup_header *h
     return false;
 }
 
-static bool refuse_as_busy(struct catchup_device *device, const struct catchup_header *header, instant_t now)
-{
-    return refuse(
-        device, header,
-        (struct catchup_refusal){CATCHUP_BUSY, 0, "too many gaps or too little memory; it will be asked for again"},
-        now);
-}
+static const struct catchup_refusal busy = {CATCHUP_BUSY, 0,
+                                            "too many gaps or too little memory; it will be asked for again"};
 
 /* Enters the numbers up to `through` in the ledger. `present` of them, 0 or 1, came with a new record. */
 static void advance(struct catchup_device *device, struct catchup_batch *batch, uint64_t through, uint64_t present)
@@ -237,12 +228,12 @@ static bool unpack_step(struct catchup_device *device, struct catchup_batch *bat
     if (catchup_read_record(&batch->reader, &record)) {
         *bytes += record.topic.size + record.properties.size + record.payload.size;
         if (!unpack_record(device, batch, &record))
-            return refuse_as_busy(device, &batch->header, now);
+            return refuse(device, &batch->header, busy, now);
         if (batch->reader.rest.size)
             return true;
     }
     if (!catchup_ledger_reserve(&device->ledger, (struct catchup_span){batch->unpacked_through, batch->header.through}))
-        return refuse_as_busy(device, &batch->header, now);
+        return refuse(device, &batch->header, busy, now);
     advance(device, batch, batch->header.through, 0);
     return false;
 }
@@ -334,7 +325,7 @@ static bool keep_batch(struct catchup_device *device, const struct catchup_batch
 {
     struct catchup_batch *batch = malloc(sizeof(*batch) + message.size);
     if (!batch)
-        return refuse_as_busy(device, &arrived->header, now);
+        return refuse(device, &arrived->header, busy, now);
     *batch = *arrived;
     memcpy(batch->bytes, message.data, message.size);
     batch->reader = catchup_reader_start((struct catchup_bytes){batch->bytes, message.size});
@@ -351,20 +342,16 @@ bool catchup_device_receive(struct catchup_device *device, enum catchup_kind kin
     bool accepted = admit(device, kind, message, &batch.header, now);
     if (accepted) {
         const struct catchup_header *header = &batch.header;
-        int64_t lead_ms = header->clock_ms > wall_ms ? (int64_t)(header->clock_ms - wall_ms) : 0;
+        int64_t lead_ms = (int64_t)(most(header->clock_ms, wall_ms) - wall_ms);
         batch.origin = (struct catchup_origin){header->history, kind == CATCHUP_LIVE, lead_ms};
+        batch.reader = catchup_reader_start(message);
         batch.unpacked_through = header->after;
-        if (header->newest > device->newest)
-            device->newest = header->newest;
+        device->newest = most(device->newest, header->newest);
 
-        if (kind == CATCHUP_LIVE) {
-            size_t bytes = 0;
-            batch.reader = catchup_reader_start(message);
-            while (unpack_step(device, &batch, &bytes, now))
-                continue;
-        } else {
+        if (kind != CATCHUP_LIVE)
             accepted = keep_batch(device, &batch, message, now);
-        }
+        for (size_t bytes = 0; kind == CATCHUP_LIVE && unpack_step(device, &batch, &bytes, now);)
+            continue;
     }
     after_message(device, now);
     return accepted;

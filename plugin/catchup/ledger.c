@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "catchup/format.h"
 
 void catchup_ledger_clear(struct catchup_ledger *ledger)
@@ -57,10 +58,7 @@ uint64_t catchup_ledger_add(struct catchup_ledger *ledger, struct catchup_span s
     for (; end < ledger->count && ledger->spans[end].after <= span.through; end++) {
         struct catchup_span touched = ledger->spans[end];
         known += touched.through - touched.after;
-        if (touched.after < span.after)
-            span.after = touched.after;
-        if (touched.through > span.through)
-            span.through = touched.through;
+        span = (struct catchup_span){least(span.after, touched.after), most(span.through, touched.through)};
     }
     if (end != first + 1)
         memmove(&ledger->spans[first + 1], &ledger->spans[end], (ledger->count - end) * sizeof(span));
@@ -111,12 +109,11 @@ static int compare_numbers(const void *a, const void *b)
 bool catchup_ledger_without(const struct catchup_ledger *ledger, uint64_t *numbers, size_t count,
                             struct catchup_ledger *copy)
 {
-    *copy = (struct catchup_ledger){.capacity = ledger->count + count + 1};
-    copy->spans = malloc(copy->capacity * sizeof(*copy->spans));
-    if (!copy->spans) {
-        copy->capacity = 0;
+    size_t capacity = ledger->count + count + 1;
+    *copy = (struct catchup_ledger){.spans = malloc(capacity * sizeof(*copy->spans))};
+    if (!copy->spans)
         return false;
-    }
+    copy->capacity = capacity;
     if (count)
         qsort(numbers, count, sizeof(*numbers), compare_numbers);
 

@@ -21,7 +21,17 @@ struct run {
     unsigned walks;
 };
 
+struct command;
+
+struct command_type {
+    const char *name;
+    bool (*run)(struct run *run, struct command *command);
+    void (*report)(struct json *json, const struct snapshot *snapshot, const struct query *query);
+    const char *members[6];
+};
+
 struct command {
+    const struct command_type *type;
     const char *clientid;
     struct query query;
     struct setting settings[COMMAND_MAX_SETTINGS];
@@ -42,8 +52,7 @@ __attribute__((format(printf, 2, 3))) static bool fail(struct command *command, 
 
 /* ---- The commands. Each either fails before it writes anything, or writes "data". ---- */
 
-static bool report(struct run *run, struct command *command,
-                   void (*write)(struct json *, const struct snapshot *, const struct query *))
+static bool report(struct run *run, struct command *command)
 {
     if (ftell(run->json.stream) > MAX_RESPONSE_BYTES)
         return fail(command, "The response is full. Send this command in a request of its own.");
@@ -52,7 +61,7 @@ static bool report(struct run *run, struct command *command,
         return fail(command, "Out of memory.");
 
     json_open_object(&run->json, "data");
-    write(&run->json, snapshot, &command->query);
+    command->type->report(&run->json, snapshot, &command->query);
     if (command->clientid)
         run->target->write_settings(run->target->context, command->clientid, &run->json);
     json_close_object(&run->json);
@@ -60,26 +69,9 @@ static bool report(struct run *run, struct command *command,
     return true;
 }
 
-static bool get_status(struct run *run, struct command *command)
+static bool report_one(struct run *run, struct command *command)
 {
-    return report(run, command, report_status);
-}
-
-static bool list_subscribers(struct run *run, struct command *command)
-{
-    return report(run, command, report_subscribers);
-}
-
-static bool list_sites(struct run *run, struct command *command)
-{
-    return report(run, command, report_sites);
-}
-
-static bool get_subscriber(struct run *run, struct command *command)
-{
-    if (!command->clientid)
-        return fail(command, "clientid is missing.");
-    return report(run, command, report_only_subscriber);
+    return command->clientid ? report(run, command) : fail(command, "clientid is missing.");
 }
 
 static bool get_settings(struct run *run, struct command *command)
@@ -107,18 +99,14 @@ static bool release(struct run *run, struct command *command)
     return true;
 }
 
-static const struct command_type {
-    const char *name;
-    bool (*run)(struct run *run, struct command *command);
-    const char *members[6];
-} types[] = {
-    {"getStatus", get_status, {NULL}},
-    {"listSubscribers", list_subscribers, {"sort", "count", "offset", "search", "site"}},
-    {"listSites", list_sites, {"count", "offset", "search"}},
-    {"getSubscriber", get_subscriber, {"clientid"}},
-    {"getSettings", get_settings, {"clientid"}},
-    {"setSettings", set_settings, {"clientid", "settings"}},
-    {"release", release, {"clientid"}},
+static const struct command_type types[] = {
+    {"getStatus", report, report_status, {NULL}},
+    {"listSubscribers", report, report_subscribers, {"sort", "count", "offset", "search", "site"}},
+    {"listSites", report, report_sites, {"count", "offset", "search"}},
+    {"getSubscriber", report_one, report_only_subscriber, {"clientid"}},
+    {"getSettings", get_settings, NULL, {"clientid"}},
+    {"setSettings", set_settings, NULL, {"clientid", "settings"}},
+    {"release", release, NULL, {"clientid"}},
 };
 
 /* ---- Reading a command. Names match in any letter case, as in Mosquitto's own commands. ---- */
@@ -152,58 +140,46 @@ static bool read_settings(struct command *command, const cJSON *settings)
     return true;
 }
 
-static bool read_member(struct command *command, const cJSON *member)
+static bool takes_member(const struct command_type *type, const char *name)
 {
+    for (const char *const *member = type->members; *member; member++)
+        if (strcasecmp(name, *member) == 0)
+            return true;
+    return false;
+}
+
+/* An unknown member is an error: a misspelt "clientid" would otherwise turn a command on every client. */
+static bool read_member(struct command *command, const cJSON *object, const cJSON *member)
+{
+    const char *name = member->string;
     char number[NUMBER_BYTES];
 
-    if (strcasecmp(member->string, "settings") == 0)
+    if (is_repeated(object, member))
+        return fail(command, "'%s' is given twice.", name);
+    if (strcasecmp(name, "command") == 0)
+        return true;
+    if (strcasecmp(name, "correlationData") == 0)
+        return cJSON_IsString(member) || fail(command, "correlationData must be a string.");
+    if (!takes_member(command->type, name))
+        return fail(command, "%s does not take '%s'.", command->type->name, name);
+    if (strcasecmp(name, "settings") == 0)
         return read_settings(command, member);
-    if (strcasecmp(member->string, "clientid") == 0) {
+    if (strcasecmp(name, "clientid") == 0) {
         command->clientid = cJSON_GetStringValue(member);
         return command->clientid || fail(command, "clientid must be a string.");
     }
     const char *value = scalar_text(member, number);
     if (!value)
-        return fail(command, "%s must be a string or a number.", member->string);
-    const char *error = query_set(&command->query, member->string, value);
+        return fail(command, "%s must be a string or a number.", name);
+    const char *error = query_set(&command->query, name, value);
     return !error || fail(command, "%s", error);
-}
-
-static bool takes_member(const struct command_type *type, const char *name)
-{
-    for (const char *const *member = type->members; *member; member++) {
-        if (strcasecmp(name, *member) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* An unknown member is an error: a misspelt "clientid" would otherwise turn a command on every client. */
-static bool read_members(struct command *command, const struct command_type *type, const cJSON *object)
-{
-    for (const cJSON *member = object->child; member; member = member->next) {
-        if (is_repeated(object, member))
-            return fail(command, "'%s' is given twice.", member->string);
-        if (strcasecmp(member->string, "command") == 0)
-            continue;
-        if (strcasecmp(member->string, "correlationData") == 0) {
-            if (!cJSON_IsString(member))
-                return fail(command, "correlationData must be a string.");
-        } else if (!takes_member(type, member->string)) {
-            return fail(command, "%s does not take '%s'.", type->name, member->string);
-        } else if (!read_member(command, member)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 static const struct command_type *find_type(const char *name)
 {
-    for (size_t i = 0; i < sizeof(types) / sizeof(types[0]); i++) {
+    for (size_t i = 0; i < sizeof(types) / sizeof(types[0]); i++)
         if (strcasecmp(name, types[i].name) == 0)
             return &types[i];
-    }
     return NULL;
 }
 
@@ -211,17 +187,18 @@ static bool read_and_run(struct run *run, struct command *command, const char *n
 {
     if (!name)
         return fail(command, "A command must be an object with the member \"command\".");
-    const struct command_type *type = find_type(name);
-    if (!type)
+    command->type = find_type(name);
+    if (!command->type)
         return fail(command, "Unknown command. The commands are getStatus, listSubscribers, listSites, "
                              "getSubscriber, getSettings, setSettings and release.");
-    if (!read_members(command, type, object))
-        return false;
+    for (const cJSON *member = object->child; member; member = member->next)
+        if (!read_member(command, object, member))
+            return false;
     if (command->clientid && !run->target->has_client(run->target->context, command->clientid))
         return fail(command, "Client not found: '%s'.", command->clientid);
     if (!command->clientid && ++run->walks > MAX_WALKS_PER_REQUEST)
         return fail(command, "A request may hold at most %d commands without a clientid.", MAX_WALKS_PER_REQUEST);
-    return type->run(run, command);
+    return command->type->run(run, command);
 }
 
 static void respond(struct run *run, const cJSON *object)
@@ -249,10 +226,9 @@ static bool holds_nul(const char *text, size_t bytes)
 {
     static const char escape[] = "\\u0000";
 
-    for (size_t i = 0; i < bytes; i += text[i] == '\\' ? 2 : 1) {
+    for (size_t i = 0; i < bytes; i += text[i] == '\\' ? 2 : 1)
         if (bytes - i >= strlen(escape) && memcmp(text + i, escape, strlen(escape)) == 0)
             return true;
-    }
     return memchr(text, '\0', bytes) != NULL;
 }
 

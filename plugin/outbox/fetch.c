@@ -1,6 +1,4 @@
 /* Moves messages between the outbox's memory and its shelf. */
-#include <utlist.h>
-
 #include "outbox/flow.h"
 
 /* Nothing in memory can be sent, so nothing would ever make room. */
@@ -85,9 +83,7 @@ void outbox_shelve(struct outbox *outbox)
             continue;
         flow->shelved_after_id = flow->parcels->id - 1;
         flow->next_is_big = false;
-        struct parcel *parcel, *later_parcel;
-        DL_FOREACH_SAFE(flow->parcels, parcel, later_parcel)
-        {
+        for (struct parcel *parcel; (parcel = flow->parcels);) {
             if (!parcel->stored)
                 outbox->shelf->put(outbox->context, parcel);
             flow_leave_memory(outbox, parcel);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
+
 /* When so many keys wait that numbers run out, further keys share these flows. A shared flow's key is its index,
  * which no hash of a topic is likely to be, and its number is among the highest. */
 #define SHARED_FLOWS 256
@@ -153,8 +155,7 @@ void flow_leave_memory(struct outbox *outbox, struct parcel *parcel)
 
 size_t flow_fetch_bytes(const struct outbox *outbox)
 {
-    size_t bytes = READY_BYTES / 4 / (HASH_COUNT(outbox->flows) + 1);
-    return bytes < FETCH_MIN_BYTES ? FETCH_MIN_BYTES : bytes > FETCH_MAX_BYTES ? FETCH_MAX_BYTES : bytes;
+    return least(most(READY_BYTES / 4 / (HASH_COUNT(outbox->flows) + 1), FETCH_MIN_BYTES), FETCH_MAX_BYTES);
 }
 
 void flow_place(struct outbox *outbox, struct flow *flow)

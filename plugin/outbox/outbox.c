@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
 #include "outbox/flow.h"
 
 /* Sets a key's live values apart from its backlog. */
@@ -12,15 +13,10 @@
 
 void outbox_clear(struct outbox *outbox)
 {
-    for (uint32_t number = 0; number < outbox->number_capacity; number++) {
-        struct flow *flow = outbox->numbered[number];
-        if (!flow)
-            continue;
-        struct parcel *parcel, *next;
-        DL_FOREACH_SAFE(flow->parcels, parcel, next)
-        {
-            parcel_free(parcel);
-        }
+    while (outbox->flows) {
+        struct flow *flow = outbox->flows;
+        for (struct parcel *parcel; (parcel = flow->parcels); parcel_free(parcel))
+            flow_leave_memory(outbox, parcel);
         flow_free(outbox, flow);
     }
     free(outbox->numbered);
@@ -163,10 +159,8 @@ static void release_wills(struct outbox *outbox)
         return;
     outbox->changes = 0;
     uint64_t oldest = UINT64_MAX;
-    for (const struct flow *flow = outbox->flows; flow; flow = flow->hh.next) {
-        uint64_t id = oldest_waiting(flow);
-        oldest = id < oldest ? id : oldest;
-    }
+    for (const struct flow *flow = outbox->flows; flow; flow = flow->hh.next)
+        oldest = least(oldest, oldest_waiting(flow));
     outbox->left_through_id = oldest > 0 ? oldest - 1 : 0;
     struct flow_link *link, *next;
     DL_FOREACH_SAFE(outbox->lists[FLOWS_BEHIND], link, next)
@@ -251,8 +245,7 @@ void outbox_put_back(struct outbox *outbox, struct parcel *parcel)
     /* The flow may have turned live behind a large message, which can only resume in its own lane. */
     if (!flow->urgent && (parcel->begun || waiting_in(flow).bytes > outbox->live_flow_bytes))
         flow_set_bulk(outbox, flow, true);
-    if (outbox->left_through_id >= parcel->id)
-        outbox->left_through_id = parcel->id - 1;
+    outbox->left_through_id = least(outbox->left_through_id, parcel->id - 1);
     outbox->changes++;
     flow_enlist(&flow->turn, &outbox->lists[FLOWS_READY + lane_of(flow)], true);
     flow_place(outbox, flow);

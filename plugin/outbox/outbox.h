@@ -99,8 +99,7 @@ enum fetch_end {
     FETCH_EXHAUSTED,
 };
 
-/* Frees all, and leaves the shelf as it is. Nothing may be out with the sender, and answers to fetches must not come.
- */
+/* Frees all, and leaves the shelf as it is. Nothing may be out with the sender, and no fetch may be answered. */
 void outbox_clear(struct outbox *outbox);
 /* Adds a flow that is on the shelf from an earlier run. Returns false if out of memory. */
 bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved);

@@ -50,10 +50,9 @@ static bool resolve(struct endpoint *endpoint, const char *port)
         return false;
     /* "localhost" has two addresses, and every client tries the IPv4 one. */
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *other = found->ai_next; other && chosen->ai_family != AF_INET; other = other->ai_next) {
+    for (const struct addrinfo *other = found->ai_next; other && chosen->ai_family != AF_INET; other = other->ai_next)
         if (other->ai_family == AF_INET)
             chosen = other;
-    }
     memcpy(&endpoint->address, chosen->ai_addr, chosen->ai_addrlen);
     endpoint->address_length = chosen->ai_addrlen;
     endpoint->loopback = is_loopback(&endpoint->address);

@@ -37,12 +37,6 @@ static void open_bracket(struct json *json, const char *name, char bracket)
     json->needs_comma = false;
 }
 
-static void close_bracket(struct json *json, char bracket)
-{
-    fputc(bracket, json->stream);
-    json->needs_comma = true;
-}
-
 void json_open_object(struct json *json, const char *name)
 {
     open_bracket(json, name, '{');
@@ -50,7 +44,8 @@ void json_open_object(struct json *json, const char *name)
 
 void json_close_object(struct json *json)
 {
-    close_bracket(json, '}');
+    fputc('}', json->stream);
+    json->needs_comma = true;
 }
 
 void json_open_array(struct json *json, const char *name)
@@ -60,7 +55,8 @@ void json_open_array(struct json *json, const char *name)
 
 void json_close_array(struct json *json)
 {
-    close_bracket(json, ']');
+    fputc(']', json->stream);
+    json->needs_comma = true;
 }
 
 void json_string(struct json *json, const char *name, const char *value)

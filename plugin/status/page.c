@@ -16,21 +16,16 @@ EMBED(page_words, "words.js");
 
 #define SCRIPT_TYPE "text/javascript; charset=utf-8"
 
-static const struct {
-    const char *path, *content_type, *content;
-} files[] = {
+static const struct page_file files[] = {
     {"/", "text/html; charset=utf-8", page_html}, {"/style.css", "text/css; charset=utf-8", page_style},
     {"/icon.svg", "image/svg+xml", page_icon},    {"/main.js", SCRIPT_TYPE, page_main},
     {"/charts.js", SCRIPT_TYPE, page_charts},     {"/words.js", SCRIPT_TYPE, page_words},
 };
 
-bool page_find(const char *path, struct page_file *file)
+const struct page_file *page_find(const char *path)
 {
-    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
-        if (strcmp(path, files[i].path) == 0) {
-            *file = (struct page_file){files[i].content_type, files[i].content, strlen(files[i].content)};
-            return true;
-        }
-    }
-    return false;
+    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++)
+        if (strcmp(path, files[i].path) == 0)
+            return &files[i];
+    return NULL;
 }

@@ -2,16 +2,11 @@
 #ifndef LANES_STATUS_PAGE_H
 #define LANES_STATUS_PAGE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
 struct page_file {
-    const char *content_type;
-    const char *content;
-    size_t bytes;
+    const char *path, *content_type, *content;
 };
 
-/* Returns false if no file has this URL path. */
-bool page_find(const char *path, struct page_file *file);
+/* The file with this URL path, or NULL. */
+const struct page_file *page_find(const char *path);
 
 #endif

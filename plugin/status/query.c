@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/numbers.h"
+
 static const char *const sort_names[SORT_COUNT] = {
     [SORT_WORST] = "worst", [SORT_BACKLOG] = "backlog",     [SORT_ROUND_TRIP] = "roundTrip",
     [SORT_RATE] = "rate",   [SORT_DISCARDED] = "discarded", [SORT_CLIENTID] = "clientid",
@@ -56,72 +58,72 @@ const char *query_set(struct query *query, const char *name, const char *value)
     return "The parameters are sort, count, offset, search and site.";
 }
 
-/* Larger first. What is not known comes last. */
-static int descending(double a, double b)
-{
-    if (isnan(a) || isnan(b))
-        return (isnan(a) != 0) - (isnan(b) != 0);
-    return (a < b) - (a > b);
-}
+#define RANK_KEYS 4
 
-static int compare_worst(const struct subscriber_figures *a, const struct subscriber_figures *b)
-{
-    int order = descending(a->online, b->online);
+/* Items are ordered by their keys in turn, larger first and unknown last, and then by name. */
+struct rank {
+    const char *name;
+    double keys[RANK_KEYS];
+};
 
-    if (!order)
-        order = descending(figures_oldest_wait(a->lanes), figures_oldest_wait(b->lanes));
-    if (!order)
-        order = descending(a->congested + a->stalled + a->paused, b->congested + b->stalled + b->paused);
-    return order ? order : descending(a->round_trip_seconds, b->round_trip_seconds);
-}
+struct order {
+    struct rank (*rank)(const void *item, enum query_sort sort);
+    enum query_sort sort;
+};
 
-static int compare_by(enum query_sort sort, const struct subscriber_figures *a, const struct subscriber_figures *b)
+static struct rank rank_subscriber(const void *item, enum query_sort sort)
 {
+    const struct subscriber_figures *it = item;
+    int troubles = it->congested + it->stalled + it->paused;
+
     switch (sort) {
     case SORT_WORST:
-        return compare_worst(a, b);
+        return (struct rank){it->clientid,
+                             {it->online, figures_oldest_wait(it->lanes), troubles, it->round_trip_seconds}};
     case SORT_BACKLOG:
-        return descending(figures_waiting_bytes(a->lanes), figures_waiting_bytes(b->lanes));
+        return (struct rank){it->clientid, {figures_waiting_bytes(it->lanes)}};
     case SORT_ROUND_TRIP:
-        return descending(a->round_trip_seconds, b->round_trip_seconds);
+        return (struct rank){it->clientid, {it->round_trip_seconds}};
     case SORT_RATE:
-        return descending(-a->rate_bytes_per_second, -b->rate_bytes_per_second);
+        return (struct rank){it->clientid, {-it->rate_bytes_per_second}};
     case SORT_DISCARDED:
-        return descending(figures_discarded(a->discarded), figures_discarded(b->discarded));
+        return (struct rank){it->clientid, {figures_discarded(it->discarded)}};
     default:
-        return 0;
+        return (struct rank){it->clientid, {0}};
     }
 }
 
-static int compare_subscribers(const void *left, const void *right, void *sort)
+static struct rank rank_site(const void *item, enum query_sort sort)
 {
-    const struct subscriber_figures *a = *(const void *const *)left, *b = *(const void *const *)right;
-    int order = compare_by(*(enum query_sort *)sort, a, b);
-
-    return order ? order : strcmp(a->clientid, b->clientid);
-}
-
-static int compare_sites(const void *left, const void *right)
-{
-    const struct site_figures *a = *(const void *const *)left, *b = *(const void *const *)right;
-    int order = descending(a->oldest_wait_seconds, b->oldest_wait_seconds);
-
-    if (!order)
-        order = descending(a->congested, b->congested);
-    if (!order)
-        order = descending(a->members, b->members);
-    return order ? order : strcmp(a->name, b->name);
+    const struct site_figures *site = item;
+    (void)sort;
+    return (struct rank){site->name, {site->oldest_wait_seconds, site->congested, site->members}};
 }
 
 /* The configured ones come first, so that no number of incoming bridges can hide them. */
-static int compare_bridges(const void *left, const void *right)
+static struct rank rank_bridge(const void *item, enum query_sort sort)
 {
-    const struct bridge_figures *a = *(const void *const *)left, *b = *(const void *const *)right;
-    int order = descending(a->outgoing, b->outgoing);
+    const struct bridge_figures *bridge = item;
+    (void)sort;
+    return (struct rank){bridge->client_id, {bridge->outgoing, bridge->backlog_bytes}};
+}
 
-    if (!order)
-        order = descending(a->backlog_bytes, b->backlog_bytes);
-    return order ? order : strcmp(a->client_id, b->client_id);
+static int compare_ranks(struct rank a, struct rank b)
+{
+    for (int i = 0; i < RANK_KEYS; i++) {
+        double left = a.keys[i], right = b.keys[i];
+        int order = isnan(left) || isnan(right) ? !isnan(right) - !isnan(left) : (left < right) - (left > right);
+        if (order)
+            return order;
+    }
+    return strcmp(a.name, b.name);
+}
+
+static int compare_items(const void *left, const void *right, void *context)
+{
+    const struct order *order = context;
+    return compare_ranks(order->rank(*(const void *const *)left, order->sort),
+                         order->rank(*(const void *const *)right, order->sort));
 }
 
 static bool contains(const char *text, const char *part)
@@ -143,25 +145,21 @@ static bool begin_selection(struct selection *selection, size_t capacity)
     return selection->items != NULL;
 }
 
-static void choose_page(struct selection *selection, const struct query *query)
+static void choose_page(struct selection *selection, const struct query *query, struct order order)
 {
-    selection->first = query->offset < selection->total ? query->offset : selection->total;
-    size_t left = selection->total - selection->first;
-    selection->end = selection->first + (query->count < left ? query->count : left);
+    qsort_r(selection->items, selection->total, sizeof(*selection->items), compare_items, &order);
+    selection->first = least(query->offset, selection->total);
+    selection->end = selection->first + least(query->count, selection->total - selection->first);
 }
 
 bool query_subscribers(const struct query *query, const struct snapshot *snapshot, struct selection *selection)
 {
-    enum query_sort sort = query->sort;
-
     if (!begin_selection(selection, snapshot->subscriber_count))
         return false;
-    for (const struct subscriber_figures *each = snapshot->subscribers; each; each = each->next) {
+    for (const struct subscriber_figures *each = snapshot->subscribers; each; each = each->next)
         if (matches(query, each))
             selection->items[selection->total++] = each;
-    }
-    qsort_r(selection->items, selection->total, sizeof(*selection->items), compare_subscribers, &sort);
-    choose_page(selection, query);
+    choose_page(selection, query, (struct order){rank_subscriber, query->sort});
     return true;
 }
 
@@ -169,12 +167,10 @@ bool query_sites(const struct query *query, const struct snapshot *snapshot, str
 {
     if (!begin_selection(selection, HASH_COUNT(snapshot->sites)))
         return false;
-    for (const struct site_figures *each = snapshot->sites; each; each = each->hh.next) {
+    for (const struct site_figures *each = snapshot->sites; each; each = each->hh.next)
         if (contains(each->name, query->search))
             selection->items[selection->total++] = each;
-    }
-    qsort(selection->items, selection->total, sizeof(*selection->items), compare_sites);
-    choose_page(selection, query);
+    choose_page(selection, query, (struct order){rank_site, SORT_WORST});
     return true;
 }
 
@@ -184,20 +180,16 @@ bool query_bridges(const struct query *query, const struct snapshot *snapshot, s
         return false;
     for (const struct bridge_entry *each = snapshot->bridges; each; each = each->next)
         selection->items[selection->total++] = &each->figures;
-    qsort(selection->items, selection->total, sizeof(*selection->items), compare_bridges);
-    choose_page(selection, query);
+    choose_page(selection, query, (struct order){rank_bridge, SORT_WORST});
     return true;
 }
 
 const struct subscriber_figures *query_worst_subscriber(const struct snapshot *snapshot)
 {
     const struct subscriber_figures *worst = snapshot->subscribers;
-    enum query_sort sort = SORT_WORST;
 
-    for (const struct subscriber_figures *each = worst; each; each = each->next) {
-        const void *candidate = each, *so_far = worst;
-        if (compare_subscribers(&candidate, &so_far, &sort) < 0)
+    for (const struct subscriber_figures *each = worst; each; each = each->next)
+        if (compare_ranks(rank_subscriber(each, SORT_WORST), rank_subscriber(worst, SORT_WORST)) < 0)
             worst = each;
-    }
     return worst;
 }

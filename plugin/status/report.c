@@ -9,7 +9,7 @@
 /* What fits on a screen beside the subscribers. A search finds the others. */
 #define PAGE_SITES 10
 
-static void camel_case(const char *path, char key[static KEY_BYTES])
+static const char *camel_case(const char *path, char key[static KEY_BYTES])
 {
     size_t length = 0;
 
@@ -20,6 +20,7 @@ static void camel_case(const char *path, char key[static KEY_BYTES])
         capital = separator;
     }
     key[length] = '\0';
+    return key;
 }
 
 static void write_figure(struct json *json, const char *key, const struct figure *figure, const void *figures)
@@ -38,19 +39,16 @@ static void write_figures(struct json *json, const struct figure *table, const v
 {
     char key[KEY_BYTES];
 
-    for (const struct figure *figure = table; figure->path; figure++) {
-        camel_case(figure->path, key);
-        write_figure(json, key, figure, figures);
-    }
+    for (const struct figure *figure = table; figure->path; figure++)
+        write_figure(json, camel_case(figure->path, key), figure, figures);
 }
 
 static void write_discards(struct json *json, const uint64_t discarded[DISCARD_REASON_COUNT])
 {
     json_open_object(json, "discarded");
-    for (enum discard_reason reason = 0; reason < DISCARD_REASON_COUNT; reason++) {
+    for (enum discard_reason reason = 0; reason < DISCARD_REASON_COUNT; reason++)
         if (discarded[reason])
             json_count(json, discard_reason_name(reason), discarded[reason]);
-    }
     json_close_object(json);
 }
 
@@ -128,8 +126,7 @@ static void write_history(struct json *json, const struct history *history)
 
     json_open_object(json, "history");
     for (const struct figure *figure = history_table; figure->path; figure++) {
-        camel_case(figure->path, key);
-        json_open_array(json, key);
+        json_open_array(json, camel_case(figure->path, key));
         for (size_t i = 0; i < history_count(history); i++)
             write_figure(json, NULL, figure, history_at(history, i));
         json_close_array(json);

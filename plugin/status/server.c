@@ -11,6 +11,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "base/numbers.h"
 #include "status/page.h"
 #include "status/prometheus.h"
 #include "status/report.h"
@@ -26,8 +27,6 @@
 #define PEER_TIMEOUT_SECONDS 10
 #define PIECE_BYTES 16384
 #define ACCEPT_RETRY_MS 100
-
-#define TEXT_TYPE "text/plain; charset=utf-8"
 
 struct request {
     struct lws *connection;
@@ -54,9 +53,7 @@ struct server {
 
     atomic_bool stopping;
     _Atomic uint64_t ticket;
-    pthread_mutex_t lock; /* Held only to swap these two */
-    struct snapshot *delivered;
-    uint64_t delivered_ticket;
+    struct snapshot *_Atomic delivered; /* Whoever takes it out frees it */
 };
 
 /* ---- Answers ---- */
@@ -68,18 +65,18 @@ static void stop_waiting(struct server *server, struct request *request)
     request->ticket = 0;
 }
 
-static void answer(struct request *request, unsigned status, const char *content_type, const char *body, size_t bytes)
+static void answer(struct request *request, unsigned status, const char *content_type, const char *body)
 {
     request->status = status;
     request->content_type = content_type;
     request->body = body;
-    request->body_bytes = bytes;
+    request->body_bytes = strlen(body);
     lws_callback_on_writable(request->connection);
 }
 
 static void refuse(struct request *request, unsigned status, const char *why)
 {
-    answer(request, status, TEXT_TYPE, why, strlen(why));
+    answer(request, status, "text/plain; charset=utf-8", why);
 }
 
 static void answer_from_snapshot(struct request *request, const struct snapshot *snapshot)
@@ -95,20 +92,14 @@ static void answer_from_snapshot(struct request *request, const struct snapshot 
         refuse(request, HTTP_STATUS_SERVICE_UNAVAILABLE, "Out of memory.\n");
     else
         answer(request, HTTP_STATUS_OK, request->wants_metrics ? PROMETHEUS_CONTENT_TYPE : "application/json",
-               request->allocated_body, bytes);
+               request->allocated_body);
 }
 
 static void answer_waiting(struct server *server)
 {
-    pthread_mutex_lock(&server->lock);
-    struct snapshot *snapshot = server->delivered;
-    uint64_t ticket = server->delivered_ticket;
-    server->delivered = NULL;
-    pthread_mutex_unlock(&server->lock);
-    if (!snapshot)
-        return;
+    struct snapshot *snapshot = atomic_exchange(&server->delivered, NULL);
 
-    while (server->waiting && server->waiting->ticket <= ticket) {
+    while (snapshot && server->waiting && server->waiting->ticket <= snapshot->ticket) {
         struct request *request = server->waiting;
         stop_waiting(server, request);
         answer_from_snapshot(request, snapshot);
@@ -156,25 +147,22 @@ static const char *read_query(struct request *request)
 
 static void route(struct server *server, struct request *request, const char *path)
 {
-    struct page_file file;
+    const struct page_file *file = page_find(path);
+    bool wants_json = strcmp(path, "/status.json") == 0;
+    const char *error = wants_json ? read_query(request) : NULL;
 
-    if (page_find(path, &file)) {
-        answer(request, HTTP_STATUS_OK, file.content_type, file.content, file.bytes);
-        return;
-    }
     request->wants_metrics = strcmp(path, "/metrics") == 0;
-    if (!request->wants_metrics && strcmp(path, "/status.json") != 0) {
+    if (file) {
+        answer(request, HTTP_STATUS_OK, file->content_type, file->content);
+    } else if (!wants_json && !request->wants_metrics) {
         refuse(request, HTTP_STATUS_NOT_FOUND, "Not found. There are /, /metrics and /status.json.\n");
-        return;
-    }
-    const char *error = request->wants_metrics ? NULL : read_query(request);
-    if (error) {
+    } else if (error) {
         refuse(request, HTTP_STATUS_BAD_REQUEST, error);
-        return;
+    } else {
+        request->ticket = atomic_fetch_add(&server->ticket, 1) + 1;
+        DL_APPEND(server->waiting, request);
+        lws_set_timer_usecs(request->connection, SNAPSHOT_TIMEOUT_US);
     }
-    request->ticket = atomic_fetch_add(&server->ticket, 1) + 1;
-    DL_APPEND(server->waiting, request);
-    lws_set_timer_usecs(request->connection, SNAPSHOT_TIMEOUT_US);
 }
 
 static void begin_request(struct server *server, struct request *request, struct lws *connection, const char *path)
@@ -211,24 +199,21 @@ static int write_headers(struct request *request, unsigned char *start, unsigned
     if (lws_add_http_common_headers(connection, request->status, request->content_type, request->body_bytes, &next,
                                     end))
         return -1;
-    for (size_t i = 0; i < LWS_ARRAY_SIZE(headers); i++) {
+    for (size_t i = 0; i < LWS_ARRAY_SIZE(headers); i++)
         if ((!headers[i].status || headers[i].status == request->status) &&
             lws_add_http_header_by_name(connection, (const unsigned char *)headers[i].name,
                                         (const unsigned char *)headers[i].value, (int)strlen(headers[i].value), &next,
                                         end))
             return -1;
-    }
     request->headers_sent = true;
     return lws_finalize_write_http_header(connection, start, &next, end);
 }
 
-/* Returns non-zero to close the connection. libwebsockets calls again only when it has written all of the last piece.
- */
+/* Returns non-zero to close the connection. libwebsockets calls again only once the last piece is all written. */
 static int write_piece(struct request *request)
 {
     unsigned char buffer[LWS_PRE + PIECE_BYTES], *piece = buffer + LWS_PRE;
-    size_t left_bytes = request->wants_body ? request->body_bytes - request->sent_bytes : 0;
-    size_t bytes = left_bytes < PIECE_BYTES ? left_bytes : PIECE_BYTES;
+    size_t bytes = request->wants_body ? least(request->body_bytes - request->sent_bytes, PIECE_BYTES) : 0;
 
     if (!request->headers_sent) {
         if (write_headers(request, piece, piece + PIECE_BYTES))
@@ -262,43 +247,29 @@ static int on_event(struct lws *connection, enum lws_callback_reasons event, voi
     struct request *request = user;
     (void)length;
 
-    switch (event) {
-    case LWS_CALLBACK_RAW_RX_FILE:
+    if (event == LWS_CALLBACK_RAW_ADOPT || event == LWS_CALLBACK_RAW_RX)
+        return -1; /* After CONNECT, which would otherwise stay open for ever */
+    if (event == LWS_CALLBACK_HTTP_WRITEABLE && request && request->status)
+        return write_piece(request);
+
+    if (event == LWS_CALLBACK_RAW_RX_FILE) {
         accept_connection(connection);
-        return 0;
-    case LWS_CALLBACK_HTTP_CONFIRM_UPGRADE:
+    } else if (event == LWS_CALLBACK_HTTP_CONFIRM_UPGRADE) {
         /* Java's client offers h2c with every request. Blanking the offer is the only way to decline and go on. */
         *(char *)in = '\0';
-        return 0;
-    case LWS_CALLBACK_RAW_ADOPT:
-    case LWS_CALLBACK_RAW_RX:
-        return -1; /* After CONNECT, which would otherwise stay open for ever */
-    case LWS_CALLBACK_HTTP:
-        if (!request->connection)
-            begin_request(server, request, connection, in);
-        return 0;
-    case LWS_CALLBACK_EVENT_WAIT_CANCELLED:
+    } else if (event == LWS_CALLBACK_HTTP && !request->connection) {
+        begin_request(server, request, connection, in);
+    } else if (event == LWS_CALLBACK_EVENT_WAIT_CANCELLED) {
         answer_waiting(server);
-        return 0;
-    case LWS_CALLBACK_TIMER:
-        if (request->ticket) {
-            stop_waiting(server, request);
-            refuse(request, HTTP_STATUS_SERVICE_UNAVAILABLE, "The broker is too busy to answer.\n");
-        }
-        return 0;
-    case LWS_CALLBACK_HTTP_WRITEABLE:
-        return request && request->status ? write_piece(request) : 0;
-    case LWS_CALLBACK_HTTP_DROP_PROTOCOL:
-    case LWS_CALLBACK_CLOSED_HTTP:
-        if (request) {
-            stop_waiting(server, request);
-            free(request->allocated_body);
-            *request = (struct request){0};
-        }
-        return 0;
-    default:
-        return 0;
+    } else if (event == LWS_CALLBACK_TIMER && request->ticket) {
+        stop_waiting(server, request);
+        refuse(request, HTTP_STATUS_SERVICE_UNAVAILABLE, "The broker is too busy to answer.\n");
+    } else if ((event == LWS_CALLBACK_HTTP_DROP_PROTOCOL || event == LWS_CALLBACK_CLOSED_HTTP) && request) {
+        stop_waiting(server, request);
+        free(request->allocated_body);
+        *request = (struct request){0};
     }
+    return 0;
 }
 
 static void *serve(void *argument)
@@ -367,8 +338,7 @@ struct server *server_open(const struct endpoint *endpoint, const char *credenti
 
     if (!server)
         return NULL;
-    *server = (struct server){.endpoint = *endpoint, .lock = PTHREAD_MUTEX_INITIALIZER};
-    server->credential = credential ? strdup(credential) : NULL;
+    *server = (struct server){.endpoint = *endpoint, .credential = credential ? strdup(credential) : NULL};
 
     int listener = credential && !server->credential ? -1 : endpoint_listen(endpoint);
     int cause = listener < 0 ? errno : ENOMEM;
@@ -402,12 +372,8 @@ uint64_t server_ticket(const struct server *server)
 
 void server_deliver(struct server *server, struct snapshot *snapshot, uint64_t ticket)
 {
-    pthread_mutex_lock(&server->lock);
-    struct snapshot *unread = server->delivered;
-    server->delivered = snapshot;
-    server->delivered_ticket = ticket;
-    pthread_mutex_unlock(&server->lock);
-    snapshot_free(unread);
+    snapshot->ticket = ticket;
+    snapshot_free(atomic_exchange(&server->delivered, snapshot));
     lws_cancel_service(server->context);
 }
 

@@ -61,6 +61,7 @@ struct broker_figures {
 };
 
 struct snapshot {
+    uint64_t ticket; /* The status server's: it answers the requests up to this one */
     const char *policy;
     double uptime_seconds;
     struct broker_figures broker;

@@ -208,10 +208,9 @@ EXPORT int ctrl_main(int argc, char *argv[], struct mosq_ctrl *ctrl)
         ctrl_help();
         return HELP_PRINTED;
     }
-    for (size_t i = 0; i < sizeof(verbs) / sizeof(verbs[0]); i++) {
+    for (size_t i = 0; i < sizeof(verbs) / sizeof(verbs[0]); i++)
         if (strcasecmp(argv[0], verbs[i].name) == 0)
             asked.verb = &verbs[i];
-    }
     if (!asked.verb) {
         complain("Unknown command", argv[0]);
         return ERROR_PRINTED;

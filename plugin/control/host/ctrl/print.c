@@ -83,10 +83,9 @@ static int name_columns(const cJSON *rows, const char *key, const char *heading)
 {
     size_t columns = strlen(heading);
 
-    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next) {
+    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
         if (strlen(string(row, key)) > columns)
             columns = strlen(string(row, key));
-    }
     return columns < MAX_NAME_COLUMNS ? (int)columns : MAX_NAME_COLUMNS;
 }
 
@@ -211,10 +210,9 @@ void print_subscriber(const cJSON *data)
 
 static bool lists(const cJSON *names, const char *name)
 {
-    for (const cJSON *each = names ? names->child : NULL; each; each = each->next) {
+    for (const cJSON *each = names ? names->child : NULL; each; each = each->next)
         if (cJSON_IsString(each) && strcmp(each->valuestring, name) == 0)
             return true;
-    }
     return false;
 }
 
