@@ -2,6 +2,8 @@
 
 import random
 import ssl
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from broker.backlogs import KB, payload
@@ -29,6 +31,7 @@ class Peer:
         self.broker, self.records, self.name, self.version, self.transport = broker, records, name, version, transport
         self.kept = False
         self.reading = True
+        self.retained_share = 0.03
         self.client: Client | None = None
         self.unsent = bytearray()
         self.unacked: dict[int, tuple[int, int]] = {}  # packet id: number, QoS
@@ -49,9 +52,9 @@ class Peer:
         self.unsent.clear()
         self.unacked.clear()
 
-    def keep_session(self, qos: int) -> None:
+    def keep_session(self, qos: int, filters: Iterable[str] = ("m/+/1", "m/+/2")) -> None:
         client = self.broker.connect(self.name, version=self.version, clean=False)
-        for topic_filter in ("m/+/1", "m/+/2"):
+        for topic_filter in filters:
             client.subscribe(topic_filter, qos)
         client.disconnect()
         self.kept = True
@@ -84,7 +87,7 @@ class Peer:
             qos = 1
         ((_, least, most),) = dice.choices(SIZES, [weight for weight, _, _ in SIZES])
         record = Record(dice.randint(least, most), expires=self.version == 5 and dice.random() < 0.2)
-        self.send_record(record, qos, retain=dice.random() < 0.03)
+        self.send_record(record, qos, retain=dice.random() < self.retained_share)
 
     def send_record(self, record: Record, qos: int, retain: bool = False) -> None:
         number, packet_id = len(self.records), int.from_bytes(self.new_packet_id())
@@ -149,11 +152,35 @@ class Peer:
         if message.retain:
             return
         if number in self.received:
-            assert message.dup, f"{self.name} got {number} twice"
+            assert self.may_come_again(number, message), f"{self.name} got {number} twice, on {message.topic}"
             return
         assert number > self.latest.get(message.topic, -1), f"{self.name} got {number} out of order"
         self.latest[message.topic] = number
         self.received.add(number)
+
+    def may_come_again(self, number: int, message: Message) -> bool:
+        return message.dup
+
+
+class Witness(Peer):
+    """Subscribes beyond a bridge, which may repeat only what was on its way when its receiving end was killed.
+
+    At QoS 0 a clean stop is enough, because the receiver does not store its marks for those.
+    """
+
+    def __init__(self, broker: Broker, records: list[Record]) -> None:
+        super().__init__(broker, records, "witness", version=5)
+        self.doubles: Counter[int] = Counter()  # by QoS
+        self._repeatable_below: dict[tuple[str, int], int] = {}
+
+    def receiver_ends(self, origin: str, is_killed: bool) -> None:
+        for qos in range(3 if is_killed else 1):
+            self._repeatable_below[origin, qos] = len(self.records)
+
+    def may_come_again(self, number: int, message: Message) -> bool:
+        _, origin, _, qos = message.topic.split("/")
+        self.doubles[int(qos)] += 1
+        return number < self._repeatable_below.get((origin, int(qos)), 0)
 
 
 def take_packet(received: bytearray) -> Packet | None:

@@ -3,14 +3,17 @@
 LANES_CHAOS_SECONDS and LANES_CHAOS_SEED make a longer or another run. The seed fixes what is done, not its timing.
 """
 
+import contextlib
 import errno
+import math
 import os
 import random
 import time
 from collections import Counter
 
 from broker.backlogs import KB, UNLIMITED, spool_bytes
-from broker.chaos_clients import Peer, Record
+from broker.bridging import AGREED, Link, connection
+from broker.chaos_clients import Peer, Record, Witness
 from broker.faults import attach_faults
 from broker.harness import PATIENCE_S, wait_until
 from broker.watching import Watched
@@ -212,3 +215,139 @@ def test_every_accepted_message_is_delivered_or_counted(make_broker):
     chaos.check_nothing_is_left()
     assert accepted and chaos.faults.failed_allocations and chaos.faults.short_writes
     assert chaos.broker.log_lines("moving to the spool")
+
+
+class BridgeChaos:
+    """An edge and a cloud with journals publish to each other over a bad link, and are stopped and killed.
+
+    What waits for a subscriber dies with a killed broker, but what waits for a further bridge must not. So each passes
+    on what it receives to a third broker, which is left in peace and has the witness.
+    """
+
+    def __init__(self, make_broker, cleanup):
+        self.dice = random.Random(SEED)
+        self.records = []
+        self.done = Counter()
+        self.sides = {side: make_broker(UNLIMITED, memory_budget="16MB") for side in ("edge", "cloud")}
+        edge, cloud = self.sides.values()
+        self.link = cleanup.enter_context(contextlib.closing(Link(cloud.port)))
+        edge.config += connection(self.link.port, "topic m/edge/# out 2", "topic m/cloud/# in 2")
+        self.faults = [attach_faults(broker, SEED) for broker in (edge, cloud)]
+        for broker, faults in zip((edge, cloud), self.faults, strict=True):
+            broker.options["spool_dir"] = broker.data
+            faults.short_write_one_in = 4
+        self.watched = [Watched(cloud), Watched(edge)]
+        onward = [
+            connection(cloud.port, "topic m/edge/# in 2", name="from-cloud"),
+            connection(edge.port, "topic m/cloud/# in 2", name="from-edge"),
+        ]
+        third = make_broker(UNLIMITED + "\n".join(onward))
+        third.start()
+        self.await_subscriptions(third)
+
+        self.witness = Witness(third, self.records)
+        self.witness.keep_session(qos=1, filters=["m/#"])
+        self.witness.connect()
+        self.publishers = [
+            Peer(broker, self.records, f"{side}/{version}", version)
+            for side, broker in self.sides.items()
+            for version in (4, 5)
+        ]
+        for publisher in self.publishers:
+            # A retained message rightly crosses again after a restart.
+            publisher.retained_share = 0
+
+    def await_subscriptions(self, third):
+        listener = third.connect()
+        for side, broker in self.sides.items():
+            listener.subscribe(f"m/{side}/hello")
+            greeter = broker.connect()
+
+            def crosses(topic=f"m/{side}/hello", greeter=greeter):
+                greeter.publish(topic)
+                return any(message.topic == topic for message in listener.receive_for(0.05))
+
+            wait_until(crosses, f"a first message from the {side}")
+        listener.disconnect()
+
+    def pump(self):
+        for peer in [*self.publishers, self.witness]:
+            peer.pump(1000 * KB)
+        assert self.witness.client, "the witness lost its connection"
+        assert all(broker.process.poll() is None for broker in self.sides.values()), "a broker ended"
+        self.link.passed.clear()
+
+    def step(self):
+        publisher = self.dice.choice(self.publishers)
+        if not publisher.client:
+            publisher.connect()
+        for _ in range(self.dice.choice([0, 0, 1, 4])):
+            publisher.publish(random.Random(self.dice.random()), eager=False)
+        # In fits and starts, so that a fault usually finds a message half way across.
+        self.link.allow(self.dice.choice([0, 100, 20 * KB, 200 * KB]))
+        time.sleep(STEP_S)
+        self.pump()
+
+    def agreements(self):
+        return len(self.sides["edge"].log_lines(AGREED.replace(".*", r"\S*up")))
+
+    # The faults
+
+    def cut(self):
+        self.link.cut()
+
+    def stop(self, side, kill=False):
+        (other,) = self.sides.keys() - {side}
+        self.witness.receiver_ends(other, kill)
+        self.sides[side].restart(kill)
+
+    def kill(self, side):
+        self.stop(side, kill=True)
+
+    def play_every_fault(self):
+        """In any order. Each finds the bridge at work, and publishing goes on while it is down."""
+        deck = [(self.cut,)] * 3 + [(fault, side) for fault in (self.stop, self.kill) for side in self.sides]
+        self.dice.shuffle(deck)
+        for fault, *side in deck:
+            for _ in range(self.dice.randint(10, 100)):
+                self.step()
+            before = 0 if side == ["edge"] else self.agreements()
+            fault(*side)
+            self.done[" ".join([fault.__name__, *side])] += 1
+            deadline = time.monotonic() + PATIENCE_S
+            while self.agreements() == before:
+                assert time.monotonic() < deadline, "the bridge did not come back"
+                self.step()
+
+    # The reckoning
+
+    def owed(self):
+        lasting = (number for number, record in enumerate(self.records) if record.accepted and not record.expires)
+        return [number for number in lasting if number not in self.witness.received]
+
+    def backlog(self):
+        metrics = [each for watched in self.watched for each in watched.metrics().items()]
+        return sum(value for name, value in metrics if name.startswith("lanes_bridge_backlog_"))
+
+    def drain(self):
+        self.link.allow(math.inf)
+        deadline = time.monotonic() + PATIENCE_S
+        while any(peer.client and peer.unacked for peer in self.publishers) or self.owed() or self.backlog():
+            assert time.monotonic() < deadline, f"never arrived: {self.owed()}; backlog: {self.backlog()}"
+            time.sleep(STEP_S)
+            self.pump()
+
+
+def test_every_message_acknowledged_for_a_bridge_crosses_it(make_broker):
+    with contextlib.ExitStack() as cleanup:
+        chaos = BridgeChaos(make_broker, cleanup)
+        deadline = time.monotonic() + SECONDS
+        while not chaos.done or time.monotonic() < deadline:
+            chaos.play_every_fault()
+        chaos.drain()
+
+    accepted = [record.size for record in chaos.records if record.accepted]
+    print(f"\nseed {SEED}: {len(accepted)} accepted ({sum(accepted) / 1e6:.0f} MB), {dict(chaos.done)}")
+    print(f"{len(chaos.witness.received)} arrived; again after a restart, by QoS: {dict(chaos.witness.doubles)}")
+    assert {f"m/{peer.name}/{qos}" for peer in chaos.publishers for qos in (1, 2)} <= chaos.witness.latest.keys()
+    assert all(faults.short_writes for faults in chaos.faults)
