@@ -1,6 +1,5 @@
 # Everything that does not see Mosquitto, for the plugin, the simulator, the unit tests and the fuzzers.
 file(GLOB core_sources CONFIGURE_DEPENDS */*.c)
-list(FILTER core_sources EXCLUDE REGEX "/plugin/broker/")
 add_library(lanes_core STATIC ${core_sources})
 target_include_directories(lanes_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lanes_core PUBLIC -fno-semantic-interposition)
@@ -12,8 +11,8 @@ file(GLOB page_files CONFIGURE_DEPENDS status/page/*)
 set_source_files_properties(status/page.c PROPERTIES
     OBJECT_DEPENDS "${page_files}" COMPILE_DEFINITIONS LANES_PAGE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/status/page")
 
-file(GLOB broker_sources CONFIGURE_DEPENDS broker/*.c)
-add_library(mosquitto_lanes MODULE ${broker_sources})
+file(GLOB host_sources CONFIGURE_DEPENDS plugin.c */host/*.c)
+add_library(mosquitto_lanes MODULE ${host_sources})
 set_target_properties(mosquitto_lanes PROPERTIES PREFIX "")
 target_link_libraries(mosquitto_lanes PRIVATE lanes_core mosquitto_headers)
 target_link_options(mosquitto_lanes PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

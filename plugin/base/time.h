@@ -10,6 +10,7 @@ typedef int64_t duration_t;
 
 #define MILLISECOND ((duration_t)1000)
 #define SECOND ((duration_t)1000000)
+#define DAY (86400 * SECOND)
 #define NEVER INT64_MAX
 
 static inline double to_seconds(duration_t duration)

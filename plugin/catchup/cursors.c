@@ -2,18 +2,16 @@
 
 #include <endian.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 #include <uthash.h>
 
+#include "disk/worker.h"
+
 #define FORMAT_VERSION 1
-#define RETRY_S 1
 
 /* Small pages, since each commit writes a whole one for a row of some tens of bytes, often to an SD card.
  * A replaced row gets the highest rowid, so rowids give the order of the last change. */
@@ -36,18 +34,16 @@ struct row {
 };
 
 struct cursors {
+    struct job job;
+    struct worker worker;
     char *path;
-    sqlite3 *db; /* The writer's own */
+    struct row *pending; /* The newest of each device */
+    const char *error;
 
-    pthread_t writer;
-    bool writer_started;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    struct row *pending;
-    bool closing;
-    bool failing;
-    bool error_is_news;
-    char error[CURSORS_ERROR_BYTES];
+    /* The worker's, until its job is collected. */
+    sqlite3 *db;
+    struct row *writing;
+    int result;
 };
 
 static bool fail(char error[CURSORS_ERROR_BYTES], const char *text)
@@ -135,8 +131,6 @@ struct cursors *cursors_open(const char *path, cursor_visit visit, void *context
         fail(error, "out of memory");
         return NULL;
     }
-    pthread_mutex_init(&cursors->lock, NULL);
-    pthread_cond_init(&cursors->wake, NULL);
     return cursors;
 }
 
@@ -174,102 +168,30 @@ static bool open_for_writing(struct cursors *cursors)
            sqlite3_exec(cursors->db, SCHEMA, NULL, NULL, NULL) == SQLITE_OK;
 }
 
-static bool commit(struct cursors *cursors, const struct row *rows, char error[CURSORS_ERROR_BYTES])
+static void commit(struct job *job)
 {
-    if ((cursors->db || open_for_writing(cursors)) && write_rows(cursors->db, rows))
-        return true;
-    fail(error, sqlite3_errstr(sqlite3_errcode(cursors->db)));
+    struct cursors *cursors = (struct cursors *)job;
+    cursors->result = SQLITE_OK;
+    if ((cursors->db || open_for_writing(cursors)) && write_rows(cursors->db, cursors->writing))
+        return;
+    cursors->result = sqlite3_errcode(cursors->db) ? sqlite3_errcode(cursors->db) : SQLITE_ERROR;
     sqlite3_close(cursors->db);
     cursors->db = NULL;
-    return false;
 }
 
-/* Takes the row. Of two for one device, the newer stays. */
-static bool add_pending(struct cursors *cursors, struct row *row, bool is_newer)
+static void free_rows(struct row **rows)
 {
-    size_t key_size = (size_t)(row->client_id - row->username) + strlen(row->client_id);
-    struct row *other;
-    HASH_FIND(hh, cursors->pending, row->username, key_size, other);
-    if (other && !is_newer) {
+    struct row *row = *rows;
+    HASH_CLEAR(hh, *rows);
+    for (struct row *next; row; row = next) {
+        next = row->hh.next;
         free(row);
-        return true;
     }
-    if (other) {
-        HASH_DEL(cursors->pending, other);
-        free(other);
-    }
-    HASH_ADD_KEYPTR(hh, cursors->pending, row->username, key_size, row);
-    if (row->hh.tbl)
-        return true;
-    free(row);
-    return false;
-}
-
-/* Called with the lock held, which it lets go while it writes. */
-static void write_pending(struct cursors *cursors)
-{
-    struct row *rows = cursors->pending;
-    bool is_last_try = cursors->closing;
-    char error[CURSORS_ERROR_BYTES];
-    cursors->pending = NULL;
-
-    pthread_mutex_unlock(&cursors->lock);
-    bool written = commit(cursors, rows, error);
-    pthread_mutex_lock(&cursors->lock);
-
-    if (!written) {
-        cursors->error_is_news |= !cursors->failing;
-        fail(cursors->error, error);
-    }
-    cursors->failing = !written;
-    struct row *row = rows;
-    HASH_CLEAR(hh, rows);
-    while (row) {
-        struct row *next = row->hh.next;
-        if (written || is_last_try)
-            free(row);
-        else
-            add_pending(cursors, row, false);
-        row = next;
-    }
-}
-
-static void *run_writer(void *argument)
-{
-    struct cursors *cursors = argument;
-    pthread_mutex_lock(&cursors->lock);
-    while (cursors->pending || !cursors->closing) {
-        if (!cursors->pending) {
-            pthread_cond_wait(&cursors->wake, &cursors->lock);
-            continue;
-        }
-        write_pending(cursors);
-
-        struct timespec retry;
-        clock_gettime(CLOCK_MONOTONIC, &retry);
-        retry.tv_sec += RETRY_S;
-        while (cursors->failing && !cursors->closing &&
-               pthread_cond_clockwait(&cursors->wake, &cursors->lock, CLOCK_MONOTONIC, &retry) == 0)
-            continue;
-    }
-    pthread_mutex_unlock(&cursors->lock);
-    return NULL;
-}
-
-static bool start_writer(struct cursors *cursors)
-{
-    /* Signals must go on interrupting the broker's own thread. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    cursors->writer_started = pthread_create(&cursors->writer, NULL, run_writer, cursors) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return cursors->writer_started;
 }
 
 bool cursors_put(struct cursors *cursors, const struct cursor *cursor)
 {
-    if (!cursors->writer_started && !start_writer(cursors))
+    if (!cursors->worker.started && worker_start(&cursors->worker) != 0)
         return false;
 
     size_t username_size = strlen(cursor->username) + 1;
@@ -285,37 +207,54 @@ bool cursors_put(struct cursors *cursors, const struct cursor *cursor)
     for (size_t i = 0; i < cursor->bound_count; i++)
         row->bounds[i] = htobe64(cursor->bounds[i]);
 
-    pthread_mutex_lock(&cursors->lock);
-    bool added = add_pending(cursors, row, true);
-    pthread_cond_signal(&cursors->wake);
-    pthread_mutex_unlock(&cursors->lock);
-    return added;
+    struct row *older;
+    HASH_REPLACE(hh, cursors->pending, username[0], username_size + client_id_size, row, older);
+    free(older);
+    if (row->hh.tbl)
+        return true;
+    free(row);
+    return false;
 }
 
-bool cursors_take_error(struct cursors *cursors, char error[CURSORS_ERROR_BYTES])
+static void collect(struct cursors *cursors)
 {
-    pthread_mutex_lock(&cursors->lock);
-    bool is_news = cursors->error_is_news;
-    cursors->error_is_news = false;
-    if (is_news)
-        fail(error, cursors->error);
-    pthread_mutex_unlock(&cursors->lock);
-    return is_news;
+    if (!worker_collect(&cursors->worker))
+        return;
+    cursors->error = cursors->result == SQLITE_OK ? NULL : sqlite3_errstr(cursors->result);
+    if (!cursors->error)
+        free_rows(&cursors->writing);
+}
+
+/* Rows that failed are tried again before any that are newer. */
+bool cursors_write(struct cursors *cursors)
+{
+    collect(cursors);
+    if (!cursors->writing) {
+        cursors->writing = cursors->pending;
+        cursors->pending = NULL;
+    }
+    cursors->job.run = commit;
+    if (cursors->writing && cursors->worker.uncollected == 0)
+        worker_submit(&cursors->worker, &cursors->job);
+    return cursors->writing != NULL;
+}
+
+const char *cursors_error(const struct cursors *cursors)
+{
+    return cursors->error;
 }
 
 bool cursors_close(struct cursors *cursors, char error[CURSORS_ERROR_BYTES])
 {
-    pthread_mutex_lock(&cursors->lock);
-    cursors->closing = true;
-    pthread_cond_signal(&cursors->wake);
-    pthread_mutex_unlock(&cursors->lock);
-    if (cursors->writer_started)
-        pthread_join(cursors->writer, NULL);
-
-    bool written = !cursors->failing || fail(error, cursors->error);
+    /* The write under way, one more try at it, and what has gathered since. */
+    for (int tries = 0; tries < 3 && cursors_write(cursors); tries++)
+        worker_wait(&cursors->worker);
+    collect(cursors);
+    bool written = !cursors->error || fail(error, cursors->error);
+    worker_stop(&cursors->worker);
+    free_rows(&cursors->writing);
+    free_rows(&cursors->pending);
     sqlite3_close(cursors->db);
-    pthread_cond_destroy(&cursors->wake);
-    pthread_mutex_destroy(&cursors->lock);
     free(cursors->path);
     free(cursors);
     return written;

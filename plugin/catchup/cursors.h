@@ -1,5 +1,5 @@
-/* Keeps, for each device, which of its records the broker has. A thread does the writing, so no call waits for the
- * disk but opening and closing. A write survives the death of the process; a power cut may undo the last ones. */
+/* Keeps, for each device, which of its records the broker has. The disk worker does the writing, so no call waits for
+ * the disk but opening and closing. A write survives the death of the process; a power cut may undo the last ones. */
 #ifndef LANES_CATCHUP_CURSORS_H
 #define LANES_CATCHUP_CURSORS_H
 
@@ -25,8 +25,10 @@ typedef bool (*cursor_visit)(void *context, const struct cursor *cursor);
 struct cursors *cursors_open(const char *path, cursor_visit visit, void *context, char error[CURSORS_ERROR_BYTES]);
 /* Stores a copy, or with no bounds deletes. False if memory is short. */
 bool cursors_put(struct cursors *cursors, const struct cursor *cursor);
-/* True, once, when writes have started to fail. They are tried again each second. */
-bool cursors_take_error(struct cursors *cursors, char error[CURSORS_ERROR_BYTES]);
+/* Takes in the last write, and starts one of all that has been put or has failed. Returns false if there is nothing. */
+bool cursors_write(struct cursors *cursors);
+/* Why the last write failed, or NULL. */
+const char *cursors_error(const struct cursors *cursors);
 /* Writes what is left. False if that failed. */
 bool cursors_close(struct cursors *cursors, char error[CURSORS_ERROR_BYTES]);
 

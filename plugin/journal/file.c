@@ -55,7 +55,7 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
     [JOURNAL_FETCH] = ("SELECT id, flags, expires_at, after_id, bytes, CASE WHEN bytes <= ?5 THEN body END "
                        "FROM messages WHERE peer = ?1 AND flow = ?2 AND id > ?3 ORDER BY id"),
     [JOURNAL_SET_ASIDE] = "INSERT INTO set_aside SELECT NULL, client_id, ?2, ?3, ?4, ?8 FROM peers WHERE peer = ?1",
-    [JOURNAL_PEER] = "REPLACE INTO peers VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7, CAST(?8 AS TEXT))",
+    [JOURNAL_BRIDGE] = "REPLACE INTO peers VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7, CAST(?8 AS TEXT))",
     [JOURNAL_SESSION] = "REPLACE INTO sessions VALUES(?1, ?2, ?3, CAST(?8 AS TEXT))",
     [JOURNAL_SUBSCRIBE] = "REPLACE INTO subscriptions VALUES(?1, ?2, ?3, CAST(?8 AS TEXT))",
     [JOURNAL_UNSUBSCRIBE] = "DELETE FROM subscriptions WHERE peer = ?1 AND filter = CAST(?8 AS TEXT)",
@@ -68,12 +68,12 @@ static const char *const step_sql[JOURNAL_STEP_KINDS] = {
     [JOURNAL_CLEAR_MESSAGES] = "DELETE FROM messages WHERE peer = ?1",
     [JOURNAL_CLEAR_SUBSCRIPTIONS] = "DELETE FROM subscriptions WHERE peer = ?1",
     [JOURNAL_ERASE_SESSION] = "DELETE FROM sessions WHERE peer = ?1",
-    [JOURNAL_ERASE_PEER] = "DELETE FROM peers WHERE peer = ?1",
+    [JOURNAL_ERASE_BRIDGE] = "DELETE FROM peers WHERE peer = ?1",
 };
 
 /* A record's text, if it has one, is its last column. */
 static const char *const record_sql[JOURNAL_RECORD_KINDS] = {
-    [JOURNAL_FOUND_PEER] = "SELECT * FROM peers",
+    [JOURNAL_FOUND_BRIDGE] = "SELECT * FROM peers",
     [JOURNAL_FOUND_FLOW] = ("SELECT peer, flow, (SELECT key FROM messages WHERE id = newest), count, total FROM "
                             "(SELECT peer, flow, max(id) newest, count(*) count, sum(bytes) total "
                             "FROM messages GROUP BY peer, flow)"),

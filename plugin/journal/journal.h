@@ -17,25 +17,25 @@
 
 /* Each with its values, and then its bytes. A message is: id, flow, key, flags, expires_at, after_id. */
 enum journal_step_kind {
-    JOURNAL_PUT,                 /* peer, a message; its body */
-    JOURNAL_ERASE,               /* id */
-    JOURNAL_ERASE_AFTER,         /* peer, flow, id */
-    JOURNAL_FETCH,               /* peer, flow, after this id, bytes wanted, bytes of a big body, whether to take one */
-    JOURNAL_SET_ASIDE,           /* peer, id, reason, time; its body */
-    JOURNAL_PEER,                /* peer, stream, far stream, far run, flags, last seen, expiry; client id */
-    JOURNAL_SESSION,             /* peer, listener port, whether it has a user name; user name */
-    JOURNAL_SUBSCRIBE,           /* peer, options, identifier; filter */
-    JOURNAL_UNSUBSCRIBE,         /* peer; filter */
-    JOURNAL_MARK,                /* peer, flow, id */
-    JOURNAL_RETAINED,            /* peer, key, id, store id */
-    JOURNAL_ERASE_RETAINED,      /* peer, key */
-    JOURNAL_RESERVE_IDS,         /* all below this id */
-    JOURNAL_CLEAR_MARKS,         /* peer */
-    JOURNAL_CLEAR_RETAINED,      /* peer */
-    JOURNAL_CLEAR_MESSAGES,      /* peer */
-    JOURNAL_CLEAR_SUBSCRIPTIONS, /* peer */
-    JOURNAL_ERASE_SESSION,       /* peer */
-    JOURNAL_ERASE_PEER,          /* peer */
+    JOURNAL_PUT,            /* bridge, a message; its body */
+    JOURNAL_ERASE,          /* id */
+    JOURNAL_ERASE_AFTER,    /* bridge, flow, id */
+    JOURNAL_FETCH,          /* bridge, flow, after this id, bytes wanted, bytes of a big body, whether to take one */
+    JOURNAL_SET_ASIDE,      /* bridge, id, reason, time; its body */
+    JOURNAL_BRIDGE,         /* bridge, stream, far stream, far run, flags, last seen, expiry; client id */
+    JOURNAL_SESSION,        /* bridge, listener port, whether it has a user name; user name */
+    JOURNAL_SUBSCRIBE,      /* bridge, options, identifier; filter */
+    JOURNAL_UNSUBSCRIBE,    /* bridge; filter */
+    JOURNAL_MARK,           /* bridge, flow, id */
+    JOURNAL_RETAINED,       /* bridge, key, id, store id */
+    JOURNAL_ERASE_RETAINED, /* bridge, key */
+    JOURNAL_RESERVE_IDS,    /* all below this id */
+    JOURNAL_CLEAR_MARKS,    /* bridge */
+    JOURNAL_CLEAR_RETAINED, /* bridge */
+    JOURNAL_CLEAR_MESSAGES, /* bridge */
+    JOURNAL_CLEAR_SUBSCRIPTIONS, /* bridge */
+    JOURNAL_ERASE_SESSION,       /* bridge */
+    JOURNAL_ERASE_BRIDGE,        /* bridge */
     JOURNAL_STEP_KINDS,
 };
 
@@ -70,10 +70,10 @@ struct journal_step {
     enum journal_fetch_end end;
 };
 
-/* What an earlier run left. A peer comes before all that is its own. */
+/* What an earlier run left. A bridge comes before all that is its own. */
 enum journal_record_kind {
-    JOURNAL_FOUND_PEER,         /* As JOURNAL_PEER */
-    JOURNAL_FOUND_FLOW,         /* peer, flow, key, messages, bytes */
+    JOURNAL_FOUND_BRIDGE,       /* As JOURNAL_BRIDGE */
+    JOURNAL_FOUND_FLOW,         /* bridge, flow, key, messages, bytes */
     JOURNAL_FOUND_MARK,         /* As JOURNAL_MARK */
     JOURNAL_FOUND_RETAINED,     /* As JOURNAL_RETAINED */
     JOURNAL_FOUND_SESSION,      /* As JOURNAL_SESSION */

@@ -77,8 +77,7 @@ uint64_t outbox_fetch_ended(struct outbox *outbox, uint32_t number, enum fetch_e
 void outbox_shelve(struct outbox *outbox)
 {
     struct flow *flow, *next;
-    HASH_ITER(hh, outbox->flows, flow, next)
-    {
+    HASH_ITER (hh, outbox->flows, flow, next) {
         if (!flow->parcels || flow->fetching)
             continue;
         flow->shelved_after_id = flow->parcels->id - 1;

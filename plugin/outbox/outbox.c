@@ -53,8 +53,7 @@ static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t 
     flow->next_is_big = false;
 
     struct parcel *parcel, *next;
-    DL_FOREACH_SAFE(flow->parcels, parcel, next)
-    {
+    DL_FOREACH_SAFE (flow->parcels, parcel, next) {
         /* Or on a link that keeps breaking, no large message would ever get across. */
         if (parcel->begun)
             continue;
@@ -163,8 +162,7 @@ static void release_wills(struct outbox *outbox)
         oldest = least(oldest, oldest_waiting(flow));
     outbox->left_through_id = oldest > 0 ? oldest - 1 : 0;
     struct flow_link *link, *next;
-    DL_FOREACH_SAFE(outbox->lists[FLOWS_BEHIND], link, next)
-    {
+    DL_FOREACH_SAFE (outbox->lists[FLOWS_BEHIND], link, next) {
         flow_place(outbox, link->flow);
     }
 }

@@ -1,24 +1,22 @@
 #include "sched/classify.h"
 
-bool filter_list_matches(const struct filter_list *list, topic_matcher *matches, const char *topic)
+#include <string.h>
+#include <xxhash.h>
+
+uint64_t order_hash(const char *name)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (matches(list->filters[i], topic))
-            return true;
-    return false;
+    return XXH3_64bits(name, name ? strlen(name) : 0);
 }
 
-struct message_class classify(const struct class_rules *rules, topic_matcher *matches, const char *topic,
-                              const char *publisher, uint32_t bytes)
+struct message_class classify(const struct class_rules *rules, const char *topic, const char *publisher, uint32_t bytes)
 {
-    bool large = (bytes > rules->threshold_bytes || filter_list_matches(&rules->bulk, matches, topic)) &&
-                 !filter_list_matches(&rules->urgent, matches, topic);
+    bool urgent = filters_match(&rules->urgent, topic);
+    bool large = !urgent && (bytes > rules->threshold_bytes || filters_match(&rules->bulk, topic));
     return (struct message_class){
-        .topic = topic,
-        .publisher = publisher,
+        .key = {order_hash(topic), order_hash(publisher), filters_match(&rules->keep_order, topic)},
         .bytes = bytes,
         .lane = large ? LANE_LARGE : LANE_SMALL,
-        .keep_order = filter_list_matches(&rules->keep_order, matches, topic),
-        .latest_only = filter_list_matches(&rules->latest_only, matches, topic),
+        .urgent = urgent,
+        .latest_only = filters_match(&rules->latest_only, topic),
     };
 }

@@ -2,41 +2,34 @@
 #ifndef LANES_SCHED_CLASSIFY_H
 #define LANES_SCHED_CLASSIFY_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
+#include "base/filter.h"
 #include "session/counters.h"
-
-struct filter_list {
-    char **filters;
-    size_t count;
-};
 
 struct class_rules {
     uint64_t threshold_bytes;
-    struct filter_list urgent;
-    struct filter_list bulk;
-    struct filter_list keep_order;
-    struct filter_list latest_only;
+    struct text_list urgent, bulk, keep_order, latest_only;
 };
 
-/* The strings are the message's own. */
+/* What ties a message to earlier ones, for sessions and bridges alike: its topic; if it is `grouped`, its publisher's
+ * other grouped messages; and if it is a Will, all of its publisher's. Two names with one hash merely wait for each
+ * other. The journal stores these hashes, so they cannot change. */
+struct order_key {
+    uint64_t topic, publisher;
+    bool grouped; /* It matches keep_order */
+};
+
 struct message_class {
-    const char *topic;
-    const char *publisher;
+    struct order_key key;
     uint32_t bytes;
     enum lane lane;
-    bool keep_order;
+    bool urgent;
     bool latest_only;
 };
 
-typedef bool topic_matcher(const char *filter, const char *topic);
+uint64_t order_hash(const char *name);
 
-bool filter_list_matches(const struct filter_list *list, topic_matcher *matches, const char *topic);
-
-/* `urgent` wins over `bulk`, and both over the size. */
-struct message_class classify(const struct class_rules *rules, topic_matcher *matches, const char *topic,
-                              const char *publisher, uint32_t bytes);
+/* `urgent` wins over `bulk`, and both over the size. `publisher` may be NULL. */
+struct message_class classify(const struct class_rules *rules, const char *topic, const char *publisher,
+                              uint32_t bytes);
 
 #endif

@@ -1,7 +1,6 @@
 #include "sched/queue.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include <uthash.h>
 #include <utlist.h>
@@ -23,7 +22,7 @@ struct link {
 struct chain {
     UT_hash_handle hh;
     struct link anchor;
-    char key[];
+    uint64_t key;
 };
 
 /* One link for each tie that the message has. For a small message a `struct ready` follows them. */
@@ -57,26 +56,25 @@ static bool leads(const struct queue_entry *entry, enum tie tie)
     return entry->leads >> tie & 1;
 }
 
-static struct chain *find_chain(const struct queue *queue, enum tie tie, const char *key)
+static struct chain *find_chain(const struct queue *queue, enum tie tie, uint64_t key)
 {
     struct chain *chain = NULL;
     if (queue->chains[tie])
-        HASH_FIND_STR(queue->chains[tie], key, chain);
+        HASH_FIND_BYHASHVALUE(hh, queue->chains[tie], &key, sizeof key, (unsigned)key, chain);
     return chain;
 }
 
-static struct chain *open_chain(struct queue *queue, enum tie tie, const char *key)
+static struct chain *open_chain(struct queue *queue, enum tie tie, uint64_t key)
 {
     struct chain *chain = find_chain(queue, tie, key);
     if (chain)
         return chain;
-    size_t length = strlen(key);
-    chain = calloc(1, sizeof *chain + length + 1);
+    chain = calloc(1, sizeof *chain);
     if (!chain)
         return NULL;
-    memcpy(chain->key, key, length + 1);
+    chain->key = key;
     chain->anchor = (struct link){&chain->anchor, &chain->anchor};
-    HASH_ADD_KEYPTR(hh, queue->chains[tie], chain->key, length, chain);
+    HASH_ADD_BYHASHVALUE(hh, queue->chains[tie], key, sizeof key, (unsigned)key, chain);
     if (!chain->hh.tbl) {
         free(chain);
         return NULL;
@@ -139,12 +137,12 @@ static void untie(struct queue *queue, struct queue_entry *entry)
     entry->leads = 0;
 }
 
-static const char *key_of(struct message_names names, enum tie tie)
+static uint64_t name_of(struct order_key key, enum tie tie)
 {
-    return tie == TIE_TOPIC ? names.topic : names.publisher;
+    return tie == TIE_TOPIC ? key.topic : key.publisher;
 }
 
-static bool tie_up(struct queue *queue, struct queue_entry *entry, struct message_names names, bool first)
+static bool tie_up(struct queue *queue, struct queue_entry *entry, struct order_key key, bool first)
 {
     size_t size = sizeof(struct ties) + tie_count(entry) * sizeof(struct link);
     entry->ties = calloc(1, size + (entry->lane == LANE_SMALL ? sizeof(struct ready) : 0));
@@ -155,7 +153,7 @@ static bool tie_up(struct queue *queue, struct queue_entry *entry, struct messag
         ready_of(entry)->entry = entry;
 
     for (enum tie tie = 0; tie < tie_count(entry); tie++) {
-        struct chain *chain = open_chain(queue, tie, key_of(names, tie));
+        struct chain *chain = open_chain(queue, tie, name_of(key, tie));
         if (!chain) {
             untie(queue, entry);
             return false;
@@ -173,10 +171,10 @@ static bool tie_up(struct queue *queue, struct queue_entry *entry, struct messag
     return true;
 }
 
-static bool follows_a_chain(const struct queue *queue, const struct queue_entry *entry, struct message_names names)
+static bool follows_a_chain(const struct queue *queue, const struct queue_entry *entry, struct order_key key)
 {
     for (enum tie tie = 0; tie < tie_count(entry); tie++)
-        if (binds(entry, tie) && find_chain(queue, tie, key_of(names, tie)))
+        if (binds(entry, tie) && find_chain(queue, tie, name_of(key, tie)))
             return true;
     return false;
 }
@@ -189,7 +187,7 @@ static bool takes_place_of(const struct queue_entry *entry, const struct queue_e
 
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class)
 {
-    struct chain *chain = class->latest_only ? find_chain(queue, TIE_TOPIC, class->topic) : NULL;
+    struct chain *chain = class->latest_only ? find_chain(queue, TIE_TOPIC, class->key.topic) : NULL;
     return chain ? owner_of(chain->anchor.prev, TIE_TOPIC) : NULL;
 }
 
@@ -197,7 +195,6 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
                 struct queue_entry *replaces)
 {
     const struct message_class *class = arrival->class;
-    struct message_names names = {class->topic, class->publisher};
     *entry = (struct queue_entry){
         .sequence = queue->last_sequence + 1,
         .queued_at = replaces ? replaces->queued_at : arrival->now,
@@ -205,12 +202,12 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
         .lane = (uint8_t) class->lane,
         .needs_slot = arrival->needs_slot,
         .is_will = arrival->is_will,
-        .keep_order = class->keep_order,
+        .keep_order = class->key.grouped,
     };
 
-    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry, names)) {
+    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry, class->key)) {
         DL_APPEND(queue->plain, entry);
-    } else if (!tie_up(queue, entry, names, false)) {
+    } else if (!tie_up(queue, entry, class->key, false)) {
         return false;
     } else {
         bool in_place = replaces && takes_place_of(entry, replaces);
@@ -232,11 +229,11 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
 }
 
 /* A plain message is older than any chain that it could be in, so they join at the front, newest first. */
-void queue_let_qos0_pass(struct queue *queue, struct message_names (*names_of)(struct queue_entry *entry))
+void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry))
 {
     if (queue->qos0_messages == 0 || !queue->plain || !queue->plain->needs_slot)
         return;
-    while (queue->plain && tie_up(queue, queue->plain->prev, names_of(queue->plain->prev), true)) {
+    while (queue->plain && tie_up(queue, queue->plain->prev, key_of(queue->plain->prev), true)) {
         struct queue_entry *entry = queue->plain->prev;
         DL_DELETE(queue->plain, entry);
         update_ready(queue, entry);

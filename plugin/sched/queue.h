@@ -72,12 +72,8 @@ struct queue_entry *queue_superseded(const struct queue *queue, const struct mes
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
                 struct queue_entry *replaces);
 
-struct message_names {
-    const char *topic, *publisher;
-};
-
 /* Call when the window is full: QoS 0 on other topics need not wait for a slot. */
-void queue_let_qos0_pass(struct queue *queue, struct message_names (*names_of)(struct queue_entry *entry));
+void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry));
 
 /* The oldest small message that can leave now, or NULL. */
 struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);

@@ -19,6 +19,5 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # The options use Mosquitto's topic checks, but nothing of the broker.
-file(GLOB option_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/plugin/broker/*option*.c")
-target_sources(fuzz_options PRIVATE ${option_sources})
+target_sources(fuzz_options PRIVATE "${PROJECT_SOURCE_DIR}/plugin/options/host/topics.c")
 target_link_libraries(fuzz_options PRIVATE mosquitto_headers libmosquitto_common)

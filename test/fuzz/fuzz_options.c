@@ -3,29 +3,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "broker/options.h"
+#include "../unit/all_options.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    size_t count = 1;
-    while (option_table[count].name)
-        count++;
+    static struct all_options all;
+    char error[OPTION_ERROR_SIZE], text[UNIT_TEXT_SIZE];
     char *value = size > 0 ? strndup((const char *)data + 1, size - 1) : NULL;
     if (!value)
         return 0;
-    const struct option *option = &option_table[data[0] % count];
-    struct options options;
-    char error[OPTION_ERROR_SIZE], text[UNIT_TEXT_SIZE];
-    if (!options_load(&options, NULL, 0, error))
+    if (!load_all(&all, NULL, 0, error))
         abort();
-
-    if (!options_set(&options, option->name, value, error)) {
+    const struct option_field *field = &all.table.fields[data[0] % all.table.count];
+    const struct option *option = field->option;
+    if (!option_set(option, field->value, value, error)) {
         if (!strstr(error, option->name))
             abort();
-    } else if (option->live && !options_set(&options, option->name, options_get(&options, option, text), error)) {
+    } else if (option->live && !option_set(option, field->value, option_get(option, field->value, text), error)) {
         abort();
     }
-    options_free(&options);
     free(value);
     return 0;
 }

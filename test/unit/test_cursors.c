@@ -82,8 +82,9 @@ static void test_a_failed_write_is_reported_and_made_good(void **state)
     struct cursors *cursors = open_cursors();
     assert_int_equal(rmdir(folder), 0);
     put(cursors, "", "device", 2, 8);
-    while (!cursors_take_error(cursors, error))
+    while (cursors_write(cursors) && !cursors_error(cursors))
         usleep(1000);
+    assert_non_null(cursors_error(cursors));
     assert_int_equal(mkdir(folder, 0700), 0);
     assert_true(cursors_close(cursors, error));
 

@@ -1,31 +1,31 @@
+#include <stdlib.h>
 #include <string.h>
 
-#include "broker/mosquitto_api.h"
-#include "broker/options.h"
+#include "all_options.h"
+#include "base/host/mosquitto_api.h"
 #include "unit.h"
 
-static struct options options;
+static struct all_options options;
 static char error[OPTION_ERROR_SIZE];
 
 static bool load(const char *name, const char *value)
 {
-    return options_load(&options, &(struct mosquitto_opt){(char *)name, (char *)value}, 1, error);
+    return load_all(&options, &(struct option_line){(char *)name, (char *)value}, 1, error);
 }
 
 TEST(test_defaults)
 {
-    assert_true(options_load(&options, NULL, 0, error));
-    assert_int_equal(options.rules.threshold_bytes, 10240);
-    assert_ptr_equal(options.policy.policy, &policy_adaptive);
-    assert_int_equal(options.policy.threshold_l, 0);
-    assert_int_equal(options.policy.probe_interval, SECOND);
-    assert_int_equal(options.policy.max_hold, 20 * SECOND);
-    assert_int_equal(options.policy.congestion_duration, 17500 * MILLISECOND);
-    assert_string_equal(options.latency_topic, "$lanes/latency");
-    assert_true(filter_list_matches(&options.rules.keep_order, topic_matches, "spBv1.0/plant/NBIRTH/node"));
-    assert_true(filter_list_matches(&options.rules.keep_order, topic_matches, "homie/5/lamp/$state"));
-    assert_false(filter_list_matches(&options.rules.keep_order, topic_matches, "cameras/1"));
-    options_free(&options);
+    assert_true(load_all(&options, NULL, 0, error));
+    assert_int_equal(options.sched.rules.threshold_bytes, 10240);
+    assert_ptr_equal(options.sched.policy.policy, &policy_adaptive);
+    assert_int_equal(options.sched.policy.threshold_l, 0);
+    assert_int_equal(options.sched.policy.probe_interval, SECOND);
+    assert_int_equal(options.sched.policy.max_hold, 20 * SECOND);
+    assert_int_equal(options.sched.policy.congestion_duration, 17500 * MILLISECOND);
+    assert_string_equal(options.link.latency_topic, "$lanes/latency");
+    assert_true(filters_match(&options.sched.rules.keep_order, "spBv1.0/plant/NBIRTH/node"));
+    assert_true(filters_match(&options.sched.rules.keep_order, "homie/5/lamp/$state"));
+    assert_false(filters_match(&options.sched.rules.keep_order, "cameras/1"));
 }
 
 TEST(test_spellings)
@@ -69,22 +69,20 @@ TEST(test_bad_value_is_named_with_its_option_and_what_is_allowed)
 TEST(test_names_and_words_take_any_case)
 {
     assert_true(load("Policy", "HISTORIC"));
-    assert_ptr_equal(options.policy.policy, &policy_historic);
-    assert_true(options_set(&options, "site_prefix", "24, 56", error));
+    assert_ptr_equal(options.sched.policy.policy, &policy_historic);
+    assert_true(load("site_prefix", "24, 56"));
     assert_int_equal(options.site_prefix.ipv4_bits, 24);
     assert_int_equal(options.site_prefix.ipv6_bits, 56);
-    assert_true(options_set(&options, "site_prefix", "Off", error));
+    assert_true(load("site_prefix", "Off"));
     assert_false(options.site_prefix.enabled);
-    options_free(&options);
 }
 
 TEST(test_only_filters_may_be_given_two_values)
 {
-    struct mosquitto_opt given[] = {{"bulk", "a"}, {"bulk", "b"}, {"max_hold", "1s"}, {"max_hold", "2s"}};
-    assert_true(options_load(&options, given, 3, error));
-    assert_int_equal(options.rules.bulk.count, 2);
-    options_free(&options);
-    assert_false(options_load(&options, given, 4, error));
+    struct option_line given[] = {{"bulk", "a"}, {"bulk", "b"}, {"max_hold", "1s"}, {"max_hold", "2s"}};
+    assert_true(load_all(&options, given, 3, error));
+    assert_int_equal(options.sched.rules.bulk.count, 2);
+    assert_false(load_all(&options, given, 4, error));
     assert_non_null(strstr(error, "max_hold is set twice"));
 }
 
@@ -92,20 +90,49 @@ TEST(test_live_values_read_back_as_they_were_set)
 {
     char text[UNIT_TEXT_SIZE];
     assert_true(load("threshold_s", "1500"));
-    struct options copy = options;
-    for (const struct option *option = option_table; option->name; option++)
-        if (option->live)
-            assert_true(options_set(&copy, option->name, options_get(&options, option, text), error));
-    assert_int_equal(copy.rules.threshold_bytes, 1500);
-    assert_memory_equal(&copy.policy, &options.policy, sizeof copy.policy);
-    assert_string_equal(options_get(&options, option_by_name("congestion_duration"), text), "17500ms");
-    options_free(&options);
+    for (size_t i = 0; i < options.table.count; i++) {
+        const struct option_field *field = &options.table.fields[i];
+        uint64_t copy = 0;
+        if (!field->option->live)
+            continue;
+        assert_true(option_set(field->option, &copy, option_get(field->option, field->value, text), error));
+        assert_memory_equal(&copy, field->value,
+                            field->option->type == &option_word ? sizeof(unsigned) : sizeof(void *));
+    }
+    const struct option_field *field = options_find(&options.table, "congestion_duration", "", error);
+    assert_string_equal(option_get(field->option, field->value, text), "17500ms");
+}
+
+static void random_name(char *text, const char *const *levels, int choices)
+{
+    *text = 0;
+    for (int count = 1 + rand() % 4; count-- > 0;)                               // NOLINT(cert-msc30-c,cert-msc50-cpp)
+        text = stpcpy(stpcpy(text, levels[rand() % choices]), count ? "/" : ""); // NOLINT(cert-msc30-c,cert-msc50-cpp)
+}
+
+TEST(test_filters_match_as_in_mosquitto)
+{
+    static const char *const levels[] = {"a", "ab", "", "$a", "+", "#"};
+    int matched = 0;
+    for (int i = 0; i < 100000; i++) {
+        char filter[16], topic[16];
+        bool expected;
+        random_name(filter, levels, 6);
+        random_name(topic, levels, 4);
+        if (mosquitto_sub_topic_check(filter) || mosquitto_topic_matches_sub(filter, topic, &expected))
+            continue;
+        if (filter_matches(filter, topic) != expected)
+            fail_msg("%s against %s", filter, topic);
+        matched += expected;
+    }
+    assert_true(matched > 1000);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_defaults),
+        cmocka_unit_test(test_filters_match_as_in_mosquitto),
         cmocka_unit_test(test_spellings),
         cmocka_unit_test(test_bad_value_is_named_with_its_option_and_what_is_allowed),
         cmocka_unit_test(test_names_and_words_take_any_case),

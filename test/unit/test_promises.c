@@ -12,7 +12,7 @@ static const char *const publishers[] = {"p", "q", "r"};
 
 struct message {
     struct queue_entry entry;
-    struct message_names names;
+    struct order_key key;
     enum account account;
 };
 
@@ -33,9 +33,9 @@ static uint32_t below(uint32_t bound)
     return random_below(&world.seed, bound);
 }
 
-static struct message_names names_of(struct queue_entry *entry)
+static struct order_key key_of(struct queue_entry *entry)
 {
-    return container_of(entry, struct message, entry)->names;
+    return container_of(entry, struct message, entry)->key;
 }
 
 static void take_out(struct message *message)
@@ -47,11 +47,12 @@ static void publish(void)
 {
     const char *topic = topics[below(sizeof topics / sizeof *topics)];
     bool large = below(3) == 0;
-    struct message_class class = {topic, publishers[below(3)],           large ? 20000 + below(2000000) : below(200),
-                                  large, strstr(topic, "group") != NULL, strstr(topic, "latest") != NULL};
+    struct order_key key = {order_hash(topic), order_hash(publishers[below(3)]), strstr(topic, "group") != NULL};
+    struct message_class class = {key, large ? 20000 + below(2000000) : below(200), large,
+                                  .latest_only = strstr(topic, "latest") != NULL};
     struct queue_arrival arrival = {&class, world.at.now, below(3) > 0, below(15) == 0};
     struct message *message = &world.messages[world.published++];
-    message->names = (struct message_names){class.topic, class.publisher};
+    message->key = key;
     message->account = allowance_place(&world.allowance, &world.at.limits, arrival.needs_slot);
     if (message->account == ACCOUNT_REFUSED) {
         assert_true(allowance_running_out(&world.allowance, &world.at.limits));
@@ -62,7 +63,7 @@ static void publish(void)
     assert_true(queue_push(&world.queue, &message->entry, &arrival, old));
     allowance_charge(&world.allowance, message->account, class.bytes);
     if (old) {
-        assert_string_equal(names_of(old).topic, topic);
+        assert_int_equal(key_of(old).topic, key.topic);
         queue_remove(&world.queue, old);
         take_out(container_of(old, struct message, entry));
         world.discarded++;
@@ -72,8 +73,7 @@ static void publish(void)
 static bool must_follow(const struct message *message, const struct message *before)
 {
     bool ordered = message->entry.is_will || (message->entry.keep_order && before->entry.keep_order);
-    return message->names.topic == before->names.topic ||
-           (ordered && message->names.publisher == before->names.publisher);
+    return message->key.topic == before->key.topic || (ordered && message->key.publisher == before->key.publisher);
 }
 
 static bool is_free_to_go(const struct message *message)
@@ -129,7 +129,7 @@ static void send_all_that_can_go(void)
 {
     for (;;) {
         if (world.at.free_slots == 0)
-            queue_let_qos0_pass(&world.queue, names_of);
+            queue_let_qos0_pass(&world.queue, key_of);
         struct queue_entry *entry = queue_next_small(&world.queue, world.at.free_slots > 0);
         world.until = NEVER;
         if (world.queue.large) {

@@ -15,19 +15,19 @@ enum {
 static struct queue queue;
 static struct queue_entry entries[2000];
 static size_t used;
-static struct message_names names[sizeof entries / sizeof *entries];
+static struct order_key keys[sizeof entries / sizeof *entries];
 
-static struct message_names names_of(struct queue_entry *entry)
+static struct order_key key_of(struct queue_entry *entry)
 {
-    return names[entry - entries];
+    return keys[entry - entries];
 }
 
 static struct queue_entry *push_from(const char *publisher, const char *topic, int flags)
 {
-    struct message_class class = {topic,         publisher,     flags & LARGE ? 20000 : 100,
-                                  flags & LARGE, flags & GROUP, flags & LATEST};
+    keys[used] = (struct order_key){order_hash(topic), order_hash(publisher), flags & GROUP};
+    struct message_class class = {keys[used], flags & LARGE ? 20000 : 100, flags & LARGE,
+                                  .latest_only = flags & LATEST};
     struct queue_arrival arrival = {&class, (instant_t)used, flags & QOS1, flags & WILL};
-    names[used] = (struct message_names){topic, publisher};
     struct queue_entry *entry = &entries[used++], *old = queue_superseded(&queue, &class);
     assert_true(queue_push(&queue, entry, &arrival, old));
     if (old)
@@ -61,20 +61,15 @@ static void assert_empty(void)
     used = 0;
 }
 
-static bool same_text(const char *filter, const char *topic)
-{
-    return strcmp(filter, topic) == 0;
-}
-
 TEST(test_size_decides_the_lane_unless_a_filter_does)
 {
     char *urgent[] = {"alarm", "both"}, *bulk[] = {"log", "both"};
     struct class_rules rules = {.threshold_bytes = 100, .urgent = {urgent, 2}, .bulk = {bulk, 2}};
-    assert_int_equal(classify(&rules, same_text, "x", "", 100).lane, LANE_SMALL);
-    assert_int_equal(classify(&rules, same_text, "x", "", 101).lane, LANE_LARGE);
-    assert_int_equal(classify(&rules, same_text, "alarm", "", 5000).lane, LANE_SMALL);
-    assert_int_equal(classify(&rules, same_text, "log", "", 0).lane, LANE_LARGE);
-    assert_int_equal(classify(&rules, same_text, "both", "", 5000).lane, LANE_SMALL);
+    assert_int_equal(classify(&rules, "x", "", 100).lane, LANE_SMALL);
+    assert_int_equal(classify(&rules, "x", "", 101).lane, LANE_LARGE);
+    assert_int_equal(classify(&rules, "alarm", "", 5000).lane, LANE_SMALL);
+    assert_int_equal(classify(&rules, "log", "", 0).lane, LANE_LARGE);
+    assert_int_equal(classify(&rules, "both", "", 5000).lane, LANE_SMALL);
 }
 
 TEST(test_alarm_overtakes_waiting_image_and_its_caption_does_not)
@@ -132,7 +127,7 @@ TEST(test_replacement_keeps_the_place_and_the_waiting_time)
 TEST(test_qos_0_passes_a_full_window_on_other_topics_only)
 {
     struct queue_entry *stuck = push("a", QOS1), *behind = push("a", SMALL), *free = push("b", SMALL);
-    queue_let_qos0_pass(&queue, names_of);
+    queue_let_qos0_pass(&queue, key_of);
     assert_ptr_equal(queue_next_small(&queue, false), free);
     queue_take(&queue, free);
     assert_null(queue_next_small(&queue, false));

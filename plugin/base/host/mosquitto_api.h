@@ -1,0 +1,46 @@
+/*
+ * Mosquitto's interface. What the patches add is weak, so that an unpatched broker can open the plugin far enough
+ * to be told what is missing.
+ */
+#ifndef LANES_BASE_HOST_MOSQUITTO_API_H
+#define LANES_BASE_HOST_MOSQUITTO_API_H
+
+#include <mosquitto.h>
+#include <mosquitto/broker_delivery.h>
+#include <mosquitto/broker_relay.h>
+#include <mosquitto/broker_store.h>
+
+#pragma weak mosquitto_client_await_drain
+#pragma weak mosquitto_client_limits
+#pragma weak mosquitto_client_send
+#pragma weak mosquitto_client_session
+#pragma weak mosquitto_client_socket
+#pragma weak mosquitto_client_subscription_qos
+#pragma weak mosquitto_client_wake
+#pragma weak mosquitto_entry_drop
+#pragma weak mosquitto_entry_message
+#pragma weak mosquitto_scheduler_register
+#pragma weak mosquitto_sys_interval
+
+#pragma weak mosquitto_client_publish
+#pragma weak mosquitto_client_retained
+#pragma weak mosquitto_intercept_register
+#pragma weak mosquitto_max_packet_size
+#pragma weak mosquitto_carrier_register
+#pragma weak mosquitto_client_close
+#pragma weak mosquitto_client_enqueue
+#pragma weak mosquitto_client_outgoing
+#pragma weak mosquitto_client_queue_retained
+#pragma weak mosquitto_client_terms
+#pragma weak mosquitto_properties_pack
+#pragma weak mosquitto_properties_unpack
+#pragma weak mosquitto_client_bytes_written
+#pragma weak mosquitto_client_pause_reading
+#pragma weak mosquitto_client_send_ack
+#pragma weak mosquitto_persistence_enabled
+#pragma weak mosquitto_store_register
+
+/* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
+#define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)
+
+#endif

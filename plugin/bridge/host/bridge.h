@@ -1,0 +1,141 @@
+/* A bridge between two brokers that run the plugin, whichever side made the connection.
+ *
+ *   bridge.c      its lifetime
+ *   connection.c  agreeing on the protocol, and one connection from HELLO to its end
+ *   out.c, in.c   messages on their way out, and from the far end
+ *   stored.c      what the journal keeps of it
+ *   report.c      figures and log lines */
+#ifndef LANES_BRIDGE_HOST_BRIDGE_H
+#define LANES_BRIDGE_HOST_BRIDGE_H
+
+#include "bridge/receiver.h"
+#include "bridge/sender.h"
+#include "outbox/host/outlet.h"
+
+#define NOTED_TOPIC_BYTES 128
+
+/* One connection on which the protocol was agreed. */
+struct connection {
+    bool agreed, hello_sent, hello_received;
+    uint64_t number;
+    uint64_t known_stream; /* Before its HELLO came */
+    instant_t heard_at, acked_at, data_at;
+    uint64_t socket_acked_bytes;
+    size_t unwanted_bytes; /* Of slices that came with no room for them */
+    bool published;        /* Of late, so that its subscribers are known */
+    const char *failure;   /* Why it is about to be closed */
+};
+
+struct drain {
+    instant_t began_at; /* 0 if there is none */
+    uint64_t began_bytes;
+    instant_t sampled_at[2];
+    uint64_t sampled_bytes[2];
+    bool logged;
+};
+
+struct bridge {
+    struct outlet outlet; /* First, so that one converts to the other */
+
+    /* Stored */
+    uint64_t stream, far_run;
+    bool outgoing; /* It has or had a connection block in this broker */
+
+    struct sender sender;
+    struct receiver receiver;
+    struct connection connection;
+    const struct mosquitto *accepted; /* The client whose CONNACK has agreed to the protocol */
+    bool handing_back;
+    unsigned timeouts_in_a_row;
+    instant_t offline_at;
+    struct timer timer;
+
+    struct relay relay;
+    struct spool_buffer *buffers[FLOW_LANES];
+    struct session *fullest; /* Of those that keep up with its messages */
+    uint64_t needed_commit;  /* For all that has been received */
+    uint64_t settling_commit, settling_frame;
+    struct bridge *settling_prev, *settling_next;
+
+    struct bridge_counters counters;
+    struct drain drain;
+    uint64_t logged_refused, logged_rejected;
+    uint8_t refused_reason, rejected_reason;
+    char refused_topic[NOTED_TOPIC_BYTES], rejected_topic[NOTED_TOPIC_BYTES];
+    instant_t next_refusal_log_at;
+};
+
+struct bridges {
+    uint64_t batch_bytes; /* The option; 0 for auto */
+    struct lanes *lanes;
+    uint64_t run;
+    struct bridge *settling;
+    struct timer start_timer;
+    bool started;
+    uint8_t *frame;
+};
+
+/* Any session's. */
+struct bridge_part {
+    struct session *session;
+    uint32_t followers; /* Bridges that pace their backlog by its queue */
+};
+
+extern const struct module bridge_module;
+
+static inline struct bridge *bridge_of(struct outlet *outlet)
+{
+    return (struct bridge *)outlet;
+}
+
+#define FOR_EACH_BRIDGE(lanes, bridge)                                            \
+    for (struct bridge * (bridge) = bridge_of((lanes)->outlets->by_id); (bridge); \
+         (bridge) = (bridge)->outlet.by_id.next)
+
+/* bridge.c: both return NULL if there can be none. */
+struct bridge *bridge_new(struct lanes *lanes, const char *client_id, int64_t number);
+struct bridge *bridge_for(struct lanes *lanes, const char *client_id);
+void bridge_free_all(struct lanes *lanes);
+/* Its connection block has been renamed or removed. */
+bool bridge_is_abandoned(const struct bridge *bridge);
+/* Has all that is due done at the next turn. */
+void bridge_review_soon(struct bridge *bridge);
+void bridge_discard_all(struct bridge *bridge, enum discard_reason reason);
+uint64_t bridge_random(void);
+
+/* connection.c */
+void connection_hello(void *lanes, struct mosquitto *client, const mosquitto_property *received,
+                      mosquitto_property **properties);
+int connection_intercept(void *lanes, struct mosquitto *client, const struct mosquitto_base_msg *msg, uint8_t *reason);
+void connection_begins(struct session *session, const mosquitto_property *properties);
+void connection_ends(struct session *session);
+bool connection_send(struct session *session);
+/* Each review returns when it is next due. */
+instant_t connection_review(struct bridge *bridge);
+
+/* out.c */
+extern const struct sender_hooks bridge_sender_hooks;
+/* Moves some of the outbox to the session's own queue, for a far end that is an ordinary broker. */
+void bridge_hand_back(struct bridge *bridge);
+
+/* in.c */
+extern const struct receiver_hooks bridge_receiver_hooks;
+const char *incoming_take(struct bridge *bridge, const struct wire_frame *frame);
+void incoming_settle(struct bridge *bridge);
+void incoming_follow(struct relay *relay, struct session *session, const struct entry *entry);
+void incoming_unfollow(struct bridge *bridge);
+uint64_t incoming_room(struct bridge *bridge);
+
+/* stored.c: opens the journal, and makes the bridges that are in it. */
+bool bridges_open_journal(struct lanes *lanes);
+void bridge_save(struct bridge *bridge);
+
+/* report.c */
+const char *bridge_name(const struct bridge *bridge);
+struct bridge_figures bridge_figures(const struct bridge *bridge);
+void report_abandoned(const struct bridge *bridge);
+void report_connected(struct bridge *bridge);
+instant_t report_review(struct bridge *bridge);
+void report_note_topic(char noted[NOTED_TOPIC_BYTES], struct span topic);
+
+#endif

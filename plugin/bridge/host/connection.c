@@ -1,0 +1,324 @@
+#include "bridge/host/bridge.h"
+#include "session/host/socket.h"
+
+/* A receiver that has stopped reading says so this often, well within the least timeout. */
+#define HEARTBEAT_INTERVAL SECOND
+/* While the sender is short of room, the subscribers' queues are looked at this often. */
+#define ROOM_INTERVAL (10 * MILLISECOND)
+#define ROOM_PLENTY 256
+/* Each timeout in a row doubles the next, in case the link is just very slow. */
+#define MAX_DOUBLINGS 4
+
+/* An offer lists versions, separated by commas. */
+static bool lists_our_version(const mosquitto_property *properties, const char *wanted)
+{
+    bool found = false;
+    for (char *value; (value = next_user_property(&properties, wanted)); mosquitto_free(value))
+        for (char *rest = value, *version; (version = strsep(&rest, ", "));)
+            found |= strcmp(version, WIRE_VERSION) == 0;
+    return found;
+}
+
+static bool takes_frames(uint32_t packet_max_bytes)
+{
+    return packet_max_bytes == 0 || packet_max_bytes >= WIRE_PACKET_MIN_BYTES;
+}
+
+void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_property *received,
+                      mosquitto_property **properties)
+{
+    struct lanes *lanes = userdata;
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(client, &terms);
+    if ((received && !lists_our_version(received, WIRE_OFFER)) || !takes_frames(terms.maximum_packet_size) ||
+        !takes_frames(mosquitto_max_packet_size()))
+        return;
+    struct bridge *bridge = bridge_for(lanes, mosquitto_client_id(client));
+    if (!bridge)
+        return;
+    if (!mosquitto_property_add_string_pair(properties, MQTT_PROP_USER_PROPERTY, received ? WIRE_ACCEPT : WIRE_OFFER,
+                                            WIRE_VERSION))
+        bridge->accepted = client;
+    /* Mosquitto's bridge asks for a lasting session but by default gives it no lifetime, so that each cut would
+     * end it, with its subscriptions. */
+    if (received && !terms.clean_start && terms.session_expiry_interval == 0)
+        mosquitto_property_add_int32(properties, MQTT_PROP_SESSION_EXPIRY_INTERVAL,
+                                     (uint32_t)(lanes->outlets->options.expiry / SECOND));
+}
+
+static int64_t keep_s_for(const struct lanes *lanes, const struct mosquitto_client_terms *terms)
+{
+    uint32_t session_s = terms->session_expiry_interval;
+    if (terms->bridge_name)
+        session_s = terms->clean_start ? 0 : UINT32_MAX;
+    return session_s == UINT32_MAX ? lanes->outlets->options.expiry / SECOND : session_s;
+}
+
+void connection_begins(struct session *session, const mosquitto_property *properties)
+{
+    struct lanes *lanes = session->lanes;
+    struct bridge *bridge = bridge_of(session->outlet);
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(session->client, &terms);
+    bool agreed = bridge->accepted == session->client &&
+                  lists_our_version(properties, terms.bridge_name ? WIRE_ACCEPT : WIRE_OFFER);
+    bridge->accepted = NULL;
+    if (terms.clean_start && !terms.bridge_name)
+        bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
+    bridge->outgoing = terms.bridge_name != NULL;
+    outlet_set_terms(&bridge->outlet, !agreed, keep_s_for(lanes, &terms));
+    bridge_save(bridge);
+    subscriptions_connected(&bridge->outlet, &terms);
+
+    bridge->outlet.outbox.online = true;
+    bridge->counters.connections++;
+    bridge->connection = (struct connection){
+        .agreed = agreed,
+        .number = bridge_random(),
+        .known_stream = bridge->receiver.stream,
+        .heard_at = lanes->now,
+    };
+    if (!agreed) {
+        sender_recall(&bridge->sender);
+        receiver_drop_partials(&bridge->receiver);
+    }
+    bridge_review_soon(bridge);
+    report_connected(bridge);
+}
+
+void connection_ends(struct session *session)
+{
+    struct bridge *bridge = bridge_of(session->outlet);
+    if (!bridge)
+        return;
+    bridge->outlet.outbox.online = false;
+    bridge->offline_at = session->lanes->now;
+    bridge->connection = (struct connection){0};
+    incoming_unfollow(bridge);
+    if (bridge->outlet.keep_s == 0)
+        bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
+    bridge_review_soon(bridge);
+}
+
+static void fail(struct bridge *bridge, const char *failure)
+{
+    if (!bridge->connection.failure)
+        bridge->connection.failure = failure;
+    bridge_review_soon(bridge);
+}
+
+static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
+{
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(bridge->outlet.session->client, &terms);
+    if (!takes_frames(terms.maximum_packet_size))
+        return "its Maximum Packet Size is too small for a frame";
+    if (terms.maximum_packet_size && terms.maximum_packet_size < hello.packet_max_bytes)
+        hello.packet_max_bytes = terms.maximum_packet_size;
+    bridge->connection.hello_received = true;
+
+    bool lost_state = bridge->receiver.stream && bridge->receiver.stream != hello.stream;
+    if (receiver_greeted(&bridge->receiver, &hello))
+        outlet_store_clearing(&bridge->outlet, JOURNAL_CLEAR_MARKS);
+    sender_greeted(&bridge->sender, &hello, bridge->stream, bridge->connection.number);
+    if (hello.run != bridge->far_run)
+        outlet_resend_retained(&bridge->outlet, bridge->far_run != 0, lost_state);
+    bridge->far_run = hello.run;
+    bridge_save(bridge);
+    if (lost_state) {
+        bridge->counters.resets++;
+        lanes_log(MOSQ_LOG_NOTICE, "The far end of bridge %s has lost its state, so both start afresh.",
+                  bridge_name(bridge));
+    }
+    return NULL;
+}
+
+static const char *take_frame(struct bridge *bridge, struct span bytes)
+{
+    struct wire_frame frame;
+    const char *error = wire_parse(bytes, &frame);
+    if (error)
+        return error;
+    if (frame.type == WIRE_HELLO)
+        return bridge->connection.hello_received ? "a second HELLO" : take_hello(bridge, frame.hello);
+    if (!bridge->connection.hello_received || !bridge->connection.hello_sent)
+        return "a frame comes before the HELLOs";
+    if (frame.type != WIRE_ACK)
+        return incoming_take(bridge, &frame);
+    bridge->timeouts_in_a_row = 0;
+    return sender_take_ack(&bridge->sender, &frame, bridge->outlet.lanes->now);
+}
+
+int connection_intercept(void *lanes, struct mosquitto *client, const struct mosquitto_base_msg *msg, uint8_t *reason)
+{
+    if (strcmp(msg->topic, WIRE_TOPIC) != 0)
+        return MOSQ_ERR_PLUGIN_DEFER;
+    struct session *session = mosquitto_client_session(client);
+    struct bridge *bridge = session ? bridge_of(session->outlet) : NULL;
+    if (!bridge || !bridge->connection.agreed) {
+        *reason = MQTT_RC_NOT_AUTHORIZED;
+        return MOSQ_ERR_SUCCESS;
+    }
+    if (bridge->connection.failure)
+        return MOSQ_ERR_SUCCESS;
+    bridge->connection.heard_at = lanes_read_clock(lanes);
+    const char *error =
+        msg->qos > 0 ? "a frame is not at QoS 0" : take_frame(bridge, (struct span){msg->payload, msg->payloadlen});
+    if (error)
+        fail(bridge, error);
+    bridge_review_soon(bridge);
+    mosquitto_client_wake(client);
+    return MOSQ_ERR_SUCCESS;
+}
+
+static void put_hello(struct bridge *bridge, struct wire_writer *writer)
+{
+    uint32_t packet_max_bytes = mosquitto_max_packet_size();
+    struct wire_hello hello = {
+        .run = bridge->outlet.lanes->bridges->run,
+        .stream = bridge->stream,
+        .connection = bridge->connection.number,
+        .packet_max_bytes = packet_max_bytes ? packet_max_bytes : WIRE_PAYLOAD_MAX_BYTES,
+        .room = incoming_room(bridge),
+        .known_stream = bridge->connection.known_stream,
+    };
+    receiver_greet(&bridge->receiver, &hello);
+    wire_put_hello(writer, &hello);
+    bridge->connection.hello_sent = true;
+}
+
+static void put_data(struct bridge *bridge, struct wire_writer *writer)
+{
+    struct lanes *lanes = bridge->outlet.lanes;
+    struct sender *sender = &bridge->sender;
+    sender->small_bytes = lanes->sched->options.rules.threshold_bytes;
+    sender->fixed_batch_bytes = lanes->bridges->batch_bytes;
+    bool was_idle = sender_waiting_since(sender) == NEVER;
+    bridge->outlet.in_use = true;
+    bool sent = sender_next(sender, writer, lanes_read_clock(lanes));
+    bridge->outlet.in_use = false;
+    outbox_prefetch(&bridge->outlet.outbox);
+    if ((sent && was_idle) || sender->interrupted)
+        bridge_review_soon(bridge);
+}
+
+bool connection_send(struct session *session)
+{
+    struct bridge *bridge = bridge_of(session->outlet);
+    if (!bridge)
+        return false;
+    struct connection *connection = &bridge->connection;
+    instant_t now = session->lanes->now;
+    struct wire_writer writer = {.start = bridge->outlet.lanes->bridges->frame};
+    if (!connection->agreed) {
+        bridge_hand_back(bridge);
+    } else if (connection->failure) {
+        return false;
+    } else if (!connection->hello_sent) {
+        /* It tells the far end what it may forget, so all of that must be stored. */
+        if (bridge->receiver.settled == bridge->receiver.received)
+            put_hello(bridge, &writer);
+    } else if (connection->hello_received && receiver_ack_due(&bridge->receiver) <= now) {
+        receiver_put_ack(&bridge->receiver, &writer, bridge->sender.frame_max_bytes, incoming_room(bridge));
+        connection->acked_at = now;
+        bridge_review_soon(bridge);
+    } else if (connection->hello_received && session->memory->backlog_count == 0) {
+        /* What the session queued while the bridge was an ordinary one is older, and has gone first. */
+        put_data(bridge, &writer);
+    }
+    if (writer.bytes == 0)
+        return false;
+    if (mosquitto_client_send(session->client, WIRE_TOPIC, writer.start, (uint32_t)writer.bytes, 0, NULL))
+        fail(bridge, "a frame could not be sent");
+    return true;
+}
+
+/* The oldest frame has not reached the far end's machine yet, but is getting there. */
+static bool link_is_just_slow(struct bridge *bridge)
+{
+    const struct sender *sender = &bridge->sender;
+    struct socket_state state;
+    if (!sender->flights || !socket_read_state(mosquitto_client_socket(bridge->outlet.session->client), &state))
+        return false;
+    bool moved = state.acked_bytes > bridge->connection.socket_acked_bytes;
+    bridge->connection.socket_acked_bytes = state.acked_bytes;
+    return moved && state.outstanding_bytes + sender->flights->stamp.bytes >= sender->pacer.in_flight_bytes &&
+           state.outstanding_bytes > 0;
+}
+
+/* Returns 0 if the far end has hung. */
+static instant_t watch_for_silence(struct bridge *bridge)
+{
+    struct connection *connection = &bridge->connection;
+    instant_t now = bridge->outlet.lanes->now;
+    instant_t since = connection->hello_received ? sender_waiting_since(&bridge->sender) : connection->heard_at;
+    if (since == NEVER)
+        return NEVER;
+    duration_t timeout = pacer_timeout(&bridge->sender.pacer) << bridge->timeouts_in_a_row;
+    if (now < later(since, connection->heard_at) + timeout)
+        return later(since, connection->heard_at) + timeout;
+    if (!memory_is_paused(bridge->outlet.session) && !link_is_just_slow(bridge))
+        return 0;
+    connection->heard_at = now;
+    return now + timeout;
+}
+
+/* Tells a sender that is short of room when there is more, and one that is not being read that this end lives. */
+static instant_t keep_sender_informed(struct bridge *bridge)
+{
+    struct connection *connection = &bridge->connection;
+    struct receiver *receiver = &bridge->receiver;
+    instant_t now = bridge->outlet.lanes->now;
+    instant_t due = NEVER;
+    if (receiver->told.room < ROOM_PLENTY && (bridge->fullest || receiver->told.room == 0 || connection->data_at)) {
+        receiver->ack_forced |= incoming_room(bridge) > 2 * receiver->told.room;
+        due = now + ROOM_INTERVAL;
+    }
+    if (memory_is_paused(bridge->outlet.session)) {
+        receiver->ack_forced |= now >= connection->acked_at + HEARTBEAT_INTERVAL;
+        due = earlier(due, now + HEARTBEAT_INTERVAL / 2);
+    } else if (connection->data_at && now < connection->data_at + HEARTBEAT_INTERVAL) {
+        due = earlier(due, connection->data_at + HEARTBEAT_INTERVAL);
+    } else if (receiver->told.room > 0) {
+        connection->data_at = 0;
+        connection->published = false;
+        incoming_unfollow(bridge);
+    }
+    return due;
+}
+
+instant_t connection_review(struct bridge *bridge)
+{
+    struct connection *connection = &bridge->connection;
+    struct mosquitto *client = bridge->outlet.session->client;
+    instant_t now = bridge->outlet.lanes->now;
+    if (!connection->agreed) {
+        mosquitto_client_wake(client);
+        return NEVER;
+    }
+    if (connection->failure) {
+        bridge->counters.protocol_errors++;
+        lanes_log(MOSQ_LOG_WARNING, "Closing bridge %s: %s.", bridge_name(bridge), connection->failure);
+        mosquitto_client_close(client, MQTT_RC_PROTOCOL_ERROR, connection->failure);
+        return NEVER;
+    }
+    instant_t due = watch_for_silence(bridge);
+    if (due == 0) {
+        bridge->counters.timeouts++;
+        bridge->timeouts_in_a_row += bridge->timeouts_in_a_row < MAX_DOUBLINGS;
+        lanes_log(MOSQ_LOG_WARNING, "Closing bridge %s: the far end has not answered for %.1f s.", bridge_name(bridge),
+                  to_seconds(now - connection->heard_at));
+        mosquitto_client_close(client, 0, NULL);
+        return NEVER;
+    }
+    if (!connection->hello_sent || bridge->sender.interrupted)
+        mosquitto_client_wake(client);
+    if (!connection->hello_sent || !connection->hello_received)
+        return due;
+    due = earlier(due, keep_sender_informed(bridge));
+    instant_t ack_due = receiver_ack_due(&bridge->receiver);
+    if (ack_due > now)
+        return earlier(due, ack_due);
+    mosquitto_client_wake(client);
+    return due;
+}

@@ -1,0 +1,125 @@
+/* Joins bridges to Mosquitto's sessions. */
+#include "bridge/host/bridge.h"
+#include "bridge/options.h"
+
+/* Gives an outgoing MQTT 5 bridge its state, before it is known what the far end is. */
+static int adopt(const struct mosquitto *client, void *userdata)
+{
+    struct lanes *lanes = userdata;
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(client, &terms);
+    if (!terms.bridge_name || mosquitto_client_protocol_version(client) != MQTT_PROTOCOL_V5 ||
+        *lanes->scribe->open_error)
+        return MOSQ_ERR_SUCCESS;
+    struct bridge *bridge = bridge_for(lanes, mosquitto_client_id(client));
+    if (!bridge)
+        return MOSQ_ERR_SUCCESS;
+    if (mosquitto_client_session(client))
+        outlet_attach(&bridge->outlet, mosquitto_client_session(client));
+    bridge->outgoing = true;
+    outlet_set_terms(&bridge->outlet, bridge->outlet.ordinary,
+                     terms.clean_start ? 0 : lanes->outlets->options.expiry / SECOND);
+    bridge_save(bridge);
+    return MOSQ_ERR_SUCCESS;
+}
+
+/* Mosquitto has made its bridges by the first turn. Those that have not connected yet are shown too. */
+static void adopt_all(struct timer *timer)
+{
+    struct bridges *bridges = container_of(timer, struct bridges, start_timer);
+    mosquitto_apply_on_all_clients(adopt, bridges->lanes);
+    bridges->started = true;
+    FOR_EACH_BRIDGE (bridges->lanes, bridge) {
+        subscriptions_restore(&bridge->outlet);
+        if (bridge_is_abandoned(bridge))
+            report_abandoned(bridge);
+        bridge_review_soon(bridge);
+    }
+}
+
+static uint64_t take(void *context, const struct mosquitto_entry_info *info, bool outgoing_bridge)
+{
+    struct session *session = context;
+    if (outgoing_bridge && !session->outlet)
+        adopt(session->client, session->lanes);
+    struct outlet *outlet = session->outlet;
+    /* Once an ordinary far end has all that the outbox held, Mosquitto's own queue takes over. */
+    if (!outlet || (outlet->ordinary && (!outlet->outbox.flows || bridge_of(outlet)->handing_back)))
+        return 0;
+    if (bridge_is_abandoned(bridge_of(outlet)))
+        return 1;
+    outlet_take(outlet, info, bridge_of(outlet)->sender.unsettled_bytes);
+    return most(outlet->outbox.all.messages, 1);
+}
+
+static const struct mosquitto_carrier carrier = {MOSQ_CARRIER_VERSION, connection_hello, take, outlet_route_early};
+
+static int start(struct lanes *lanes)
+{
+    struct bridges *bridges = lanes->bridges;
+    bridges->lanes = lanes;
+    bridges->run = bridge_random();
+    bridges->start_timer.fire = adopt_all;
+    timer_set(&lanes->timers, &bridges->start_timer, lanes->now);
+
+    /* A broker with no bridges makes no journal. */
+    if (scribe_has_file(lanes->scribe) && !bridges_open_journal(lanes)) {
+        lanes_log(MOSQ_LOG_ERR, "Cannot open the bridge journal %s.", lanes->scribe->open_error);
+        return MOSQ_ERR_INVAL;
+    }
+    int error = mosquitto_carrier_register(&carrier);
+    return error ? error : mosquitto_intercept_register(lanes->identifier, WIRE_TOPIC, connection_intercept, lanes);
+}
+
+static void stop(struct lanes *lanes)
+{
+    bridge_free_all(lanes);
+    free(lanes->bridges->frame);
+}
+
+static void on_committed(struct lanes *lanes, uint64_t commit)
+{
+    (void)commit;
+    for (struct bridge *bridge = lanes->bridges->settling; bridge; bridge = bridge->settling_next)
+        bridge_review_soon(bridge);
+}
+
+static void on_began(struct session *session)
+{
+    struct outlet *outlet = outlet_find(session->lanes->outlets, session_id(session));
+    if (outlet)
+        outlet_attach(outlet, session);
+}
+
+static void on_connected(struct session *session, const mosquitto_property *properties)
+{
+    on_began(session);
+    if (session->outlet)
+        connection_begins(session, properties);
+}
+
+static void on_ended(struct session *session)
+{
+    if (session->outlet) {
+        bridge_review_soon(bridge_of(session->outlet));
+        outlet_attach(session->outlet, NULL);
+    }
+    if (session->bridge->followers)
+        FOR_EACH_BRIDGE (session->lanes, bridge)
+            if (bridge->fullest == session)
+                incoming_unfollow(bridge);
+}
+
+const struct module bridge_module = {
+    .state = SLOT(lanes, bridges),
+    .part = SLOT(session, bridge),
+    .options = bridge_options,
+    .start = start,
+    .stop = stop,
+    .committed = on_committed,
+    .began = on_began,
+    .connected = on_connected,
+    .disconnected = connection_ends,
+    .ended = on_ended,
+    .send = connection_send,
+};

@@ -1,0 +1,21 @@
+/* Takes requests on $CONTROL/lanes/v1 from the users that the configuration names, and answers each to its asker. */
+#ifndef LANES_CONTROL_HOST_CONTROL_H
+#define LANES_CONTROL_HOST_CONTROL_H
+
+#include "control/command.h"
+#include "session/host/session.h"
+
+struct control {
+    struct text_list users; /* The option */
+    const char *user;       /* Of the request that is running */
+    instant_t log_refusal_at;
+};
+
+extern const struct module control_module;
+
+/* settings.c: as in struct command_target, with the plugin as their context. */
+void settings_write(void *lanes, const char *clientid, struct json *json);
+bool settings_change(void *lanes, const char *clientid, const struct setting *settings, size_t count,
+                     char error[COMMAND_ERROR_BYTES]);
+
+#endif

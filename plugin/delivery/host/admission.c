@@ -1,0 +1,174 @@
+/* Messages entering and leaving a session. */
+#include <string.h>
+
+#include "delivery/host/delivery.h"
+#include "link/host/measure.h"
+#include "memory/host/memory.h"
+
+/* A PUBLISH is at least its payload, its topic and this. */
+#define LEAST_HEADER_BYTES 4
+/* Small messages are counted over spans as long as a typical spell of congestion. */
+#define SMALL_RATE_SPAN (15 * SECOND)
+/* Room for overlapping filters, but not for a client that subscribes again and again without catching up. */
+#define MOST_RETAINED_SETS 4
+
+static void count_small(struct delivery_part *own, instant_t now)
+{
+    if (now - own->small_since > SMALL_RATE_SPAN) {
+        own->earlier_small_per_s = (float)(own->small_count / to_seconds(now - own->small_since));
+        own->small_since = now;
+        own->small_count = 0;
+    }
+    own->small_count++;
+}
+
+double admission_small_per_s(const struct session *session)
+{
+    const struct delivery_part *own = session->delivery;
+    duration_t span = later(session->lanes->now - own->small_since, SECOND);
+    double current = own->small_count / to_seconds(span);
+    return span > SMALL_RATE_SPAN || current > own->earlier_small_per_s ? current : own->earlier_small_per_s;
+}
+
+static enum account account_for(const struct session *session, const struct mosquitto_entry_info *info, bool replaces)
+{
+    if (info->sent)
+        return ACCOUNT_WINDOW;
+    if (info->on_subscribe && session->sched->allowance.accounts[ACCOUNT_RETAINED].messages <
+                                  MOST_RETAINED_SETS * session->lanes->memory->retained_messages)
+        return ACCOUNT_RETAINED;
+    struct session_limits limits = session_limits(session);
+    enum account account = allowance_place(&session->sched->allowance, &limits, info->qos > 0);
+    /* What was stored was accepted once, and a replacement takes no more room. */
+    if (account == ACCOUNT_REFUSED && (info->restored || replaces))
+        return info->qos > 0 ? ACCOUNT_QUEUE : ACCOUNT_QUEUE_QOS0;
+    return account;
+}
+
+static struct queue_entry *superseded_by(const struct session *session, const struct message_class *class,
+                                         const struct mosquitto_entry_info *info)
+{
+    /* A stored message that is dropped now is freed, and lost to the sessions that are restored after this one. */
+    if (info->restored)
+        return NULL;
+    struct queue_entry *waiting = queue_superseded(&session->sched->queue, class);
+    const struct mosquitto_base_msg *old = waiting ? queued_message(waiting) : NULL;
+    /* The queue knows a topic only by its hash. */
+    if (!old || strcmp(old->topic, info->msg->topic) != 0 ||
+        (info->on_subscribe && old->store_id > info->msg->store_id))
+        return NULL;
+    return waiting;
+}
+
+static void charge(struct session *session, struct entry *entry, enum account account, uint32_t bytes)
+{
+    entry->account = (uint8_t)account;
+    entry->charged_bytes = bytes;
+    allowance_charge(&session->sched->allowance, account, bytes);
+}
+
+static void refund(struct session *session, const struct entry *entry)
+{
+    allowance_refund(&session->sched->allowance, entry->account, entry->charged_bytes);
+}
+
+static bool refuse(struct session *session, enum discard_reason reason)
+{
+    session_count_discards(session, reason, 1);
+    return false;
+}
+
+static bool admit(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info)
+{
+    struct lanes *lanes = session->lanes;
+    const struct message_class *class = class_of(lanes, info->msg);
+    for (size_t i = 0; i < lanes->per_delivery.count; i++)
+        if (lanes->per_delivery.modules[i]->forbids && lanes->per_delivery.modules[i]->forbids(info))
+            return refuse(session, DISCARD_DENIED);
+
+    struct queue_entry *replaced = superseded_by(session, class, info);
+    enum account account = account_for(session, info, replaced != NULL);
+    if (account == ACCOUNT_REFUSED)
+        return refuse(session, DISCARD_QUEUE_FULL);
+    if (!replaced && !backlog_allows(session, info))
+        return refuse(session, DISCARD_OVERFLOW);
+    struct queue_arrival arrival = {class, lanes->now, .needs_slot = info->qos > 0, .is_will = info->is_will};
+    if (!info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
+        return refuse(session, DISCARD_NO_MEMORY);
+    uint32_t header_bytes = account == ACCOUNT_SOCKET ? LEAST_HEADER_BYTES + (uint32_t)strlen(info->msg->topic) : 0;
+    charge(session, entry, account, class->bytes + header_bytes);
+    backlog_add(session, entry, info);
+    /* Mosquitto itself drops a message only when it cannot build the packet. */
+    entry->dropped_as = DISCARD_NO_MEMORY;
+    if (info->sent)
+        return true;
+
+    gain(&lanes->delivery->waiting[class->lane], (struct tally){1, class->bytes});
+    if (class->lane == LANE_LARGE)
+        measure_saw_large(session);
+    else
+        count_small(session->delivery, lanes->now);
+    if (replaced)
+        session_discard(session, replaced, DISCARD_SUPERSEDED);
+    return true;
+}
+
+bool admission_offer(void *context, void *entry, const struct mosquitto_entry_info *info)
+{
+    struct session *session = context;
+    struct relay *relay = session->lanes->publish.relay;
+    session->counters.offered++;
+    session->lanes->counters.offered++;
+    bool queued = admit(session, entry, info);
+    if (relay)
+        relay->offered(relay, session, queued ? entry : NULL);
+    return queued;
+}
+
+void admission_start_sending(struct session *session, struct entry *entry)
+{
+    struct lanes *lanes = session->lanes;
+    struct queue_entry *queued = &entry->queued;
+    queue_take(&session->sched->queue, queued);
+    struct tally one = {1, queued->bytes};
+    lose(&lanes->delivery->waiting[queued->lane], one);
+    gain(&session->counters.sent[queued->lane], one);
+    gain(&lanes->counters.sent[queued->lane], one);
+    wait_histogram_add(&lanes->delivery->waits[queued->lane], lanes->now - queued->queued_at);
+    if (queued->lane == LANE_LARGE)
+        session->delivery->large_bytes_in_flight += queued->bytes;
+    if (queued->needs_slot && entry->account != ACCOUNT_WINDOW) {
+        refund(session, entry);
+        charge(session, entry, ACCOUNT_WINDOW, queued->bytes);
+    }
+}
+
+void admission_removed(void *context, void *removed, enum mosquitto_entry_end end)
+{
+    static const enum discard_reason reasons[] = {
+        [MOSQ_ENTRY_EXPIRED] = DISCARD_EXPIRED,   [MOSQ_ENTRY_DENIED] = DISCARD_DENIED,
+        [MOSQ_ENTRY_OVERSIZE] = DISCARD_OVERSIZE, [MOSQ_ENTRY_SESSION_ENDED] = DISCARD_SESSION_ENDED,
+        [MOSQ_ENTRY_DAMAGED] = DISCARD_DAMAGED,
+    };
+    struct session *session = context;
+    struct entry *entry = removed;
+    if (entry->queued.waiting) {
+        queue_remove(&session->sched->queue, &entry->queued);
+        lose(&session->lanes->delivery->waiting[entry->queued.lane], (struct tally){1, entry->queued.bytes});
+        /* Others may have waited for it. */
+        mosquitto_client_wake(session->client);
+    } else if (entry->queued.lane == LANE_LARGE) {
+        session->delivery->large_bytes_in_flight -= entry->queued.bytes;
+    }
+    refund(session, entry);
+    backlog_remove(session, entry, end);
+    measure_forget(session, entry);
+    TELL(session->lanes->per_delivery, removed, session, entry, end);
+
+    if (end == MOSQ_ENTRY_DELIVERED) {
+        session->counters.delivered++;
+        session->lanes->counters.delivered++;
+    } else if (end != MOSQ_ENTRY_SHUTDOWN) {
+        session_count_discards(session, end == MOSQ_ENTRY_DROPPED ? entry->dropped_as : reasons[end], 1);
+    }
+}

@@ -1,0 +1,148 @@
+/* Chooses what a session is sent next. */
+#include "delivery/host/delivery.h"
+#include "memory/host/memory.h"
+#include "site/host/pacing.h"
+
+void dispatch_drained(void *context)
+{
+    struct session *session = context;
+    session->link->large_in_socket = false;
+    /* With no small messages there is nobody to spare the queue. */
+    if (!session->sched->queue.large || admission_small_per_s(session) == 0)
+        return;
+    /* The loop may sleep this much too long. */
+    duration_t wait = measure_own_queue(session) - 2 * MILLISECOND;
+    if (wait > 0)
+        session->delivery->link_clear_at = lanes_read_clock(session->lanes) + wait;
+}
+
+void dispatch_acked(void *context, void *entry)
+{
+    struct session *session = context;
+    duration_t round_trip = measure_acked(session, entry, session->sched->queue.large != NULL);
+    if (round_trip)
+        pacing_round_trip(session, round_trip);
+}
+
+/* A damaged payload is not waited for: Mosquitto discards it instead of sending it. */
+static bool is_being_fetched(struct session *session, const struct queue_entry *queued)
+{
+    const struct mosquitto_base_msg *message = queued_message(queued);
+    return message->paged && payloads_prepare(session, message) == CACHE_NOT_YET;
+}
+
+static struct order_key key_of(struct queue_entry *queued)
+{
+    const struct mosquitto_base_msg *msg = queued_message(queued);
+    return (struct order_key){order_hash(msg->topic), order_hash(msg->source_id), queued->keep_order};
+}
+
+/* When a message expires, on our clock. Mosquitto counts it in whole seconds of the calendar. */
+static instant_t expires_at(struct queue_entry *queued, instant_t now)
+{
+    int64_t expiry_time = queued_message(queued)->expiry_time;
+    return expiry_time ? now + (expiry_time + 1 - time(NULL)) * SECOND : NEVER;
+}
+
+/* Messages tied to an expired one should not have to wait until it would have been sent. */
+static instant_t discard_expired_large(struct session *session)
+{
+    instant_t now = session->lanes->now;
+    while (session->sched->queue.large) {
+        instant_t expiry = expires_at(session->sched->queue.large, now);
+        if (expiry > now)
+            return expiry;
+        session_discard(session, session->sched->queue.large, DISCARD_EXPIRED);
+    }
+    return NEVER;
+}
+
+static struct queue_entry *choose_between_lanes(struct session *session, int free_slots, instant_t expiry)
+{
+    struct queue_entry *large = session->sched->queue.large;
+    measure_check_probe(session);
+    bool queueing = session->lanes->now < session->delivery->link_clear_at;
+    struct situation situation = {
+        .queue = &session->sched->queue,
+        .allowance = &session->sched->allowance,
+        .limits = session_limits(session),
+        .link = &session->link->estimate,
+        .settings = session->sched->settings,
+        .small_per_s = admission_small_per_s(session),
+        .free_slots = free_slots,
+        .large_bytes_in_flight = session->delivery->large_bytes_in_flight,
+        .large_in_socket = !measure_socket_clear(session) || queueing,
+        /* Holding must not be what fills memory. */
+        .released_through = memory_is_full(session->lanes->memory) ? INT64_MAX : session->delivery->released_through,
+        .probe_awaited_until = measure_awaited_until(session),
+        .now = session->lanes->now,
+    };
+    struct choice choice = choose(&situation);
+    if (queueing)
+        choice.until = earlier(choice.until, session->delivery->link_clear_at);
+
+    enum wait_reason reason = choice.large_waits;
+    if (reason == WAIT_NONE && is_being_fetched(session, large))
+        reason = WAIT_SPOOL;
+    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
+    if (reason == WAIT_NONE && !choice.pressing && !pacing_request(session, large->bytes, large->queued_at))
+        reason = WAIT_SITE;
+    session->delivery->wait_reason = reason;
+    timer_set(&session->lanes->timers, &session->delivery->decision_timer,
+              reason == WAIT_NONE ? NEVER : earlier(choice.until, expiry));
+
+    if (reason == WAIT_NONE) {
+        pacing_start(session, large->bytes);
+        return large;
+    }
+    if (dispatch_is_holding(session))
+        allowance_excuse_held(&session->sched->allowance);
+    if (reason != WAIT_SITE && reason != WAIT_ORDER && reason != WAIT_SPOOL)
+        pacing_withdraw(session);
+    return choice.small;
+}
+
+void *dispatch_next(void *context, int free_slots)
+{
+    struct session *session = context;
+    const struct module_list *senders = &session->lanes->per_delivery;
+    progress_watch(session);
+    for (size_t i = 0; i < senders->count; i++)
+        if (senders->modules[i]->send && senders->modules[i]->send(session))
+            return NULL;
+    instant_t expiry = discard_expired_large(session);
+    if (free_slots == 0)
+        queue_let_qos0_pass(&session->sched->queue, key_of);
+    struct queue_entry *chosen = queue_next_small(&session->sched->queue, free_slots > 0);
+    if (measure_send_probe(session, free_slots, chosen != NULL, session->sched->queue.large != NULL))
+        return NULL;
+    if (session->sched->queue.large)
+        chosen = choose_between_lanes(session, free_slots, expiry);
+    if (!chosen || (chosen->lane == LANE_SMALL && is_being_fetched(session, chosen)))
+        return NULL;
+    admission_start_sending(session, entry_of(chosen));
+    measure_sent(session, (struct sent_message){entry_of(chosen), chosen->bytes}, chosen->lane, chosen->needs_slot);
+    return entry_of(chosen);
+}
+
+enum wait_reason dispatch_wait_reason(const struct session *session)
+{
+    if (!session->sched->queue.large)
+        return WAIT_NONE;
+    if (!session->online)
+        return WAIT_OFFLINE;
+    /* Mosquitto does not ask for a decision while the socket is full. */
+    return session->delivery->wait_reason == WAIT_NONE ? WAIT_SOCKET : session->delivery->wait_reason;
+}
+
+bool dispatch_is_holding(const struct session *session)
+{
+    enum wait_reason reason = dispatch_wait_reason(session);
+    return reason == WAIT_CONGESTION || reason == WAIT_PROBE || reason == WAIT_SITE;
+}
+
+void dispatch_release(struct session *session)
+{
+    session->delivery->released_through = session->sched->queue.last_sequence;
+    measure_reconsider(session);
+}

@@ -1,0 +1,92 @@
+/* Takes the samples for a session's link estimate: it sends the probes, times acks, and asks TCP. */
+#ifndef LANES_LINK_HOST_MEASURE_H
+#define LANES_LINK_HOST_MEASURE_H
+
+#include "link/meter.h"
+#include "link/options.h"
+#include "link/own_queue.h"
+#include "link/prober.h"
+#include "session/host/session.h"
+
+struct links {
+    struct link_options options;
+    uint64_t congested_count;
+};
+
+/* From the session's policy. */
+struct probe_settings {
+    duration_t threshold_l, interval;
+    bool sparing; /* Probes give way to messages */
+};
+
+/* A link that several sessions probably share. Their site keeps it up to date. */
+struct shared_link {
+    uint32_t transfers;
+    instant_t busy_until;      /* NEVER while it has a transfer */
+    instant_t probes_began_at; /* the latest run of probes that may share its queue */
+    uint64_t probe_bytes;
+};
+
+/* A message on its way, of which `entry` is only compared. */
+struct sent_message {
+    const struct entry *entry;
+    uint32_t bytes;
+};
+
+struct link_part {
+    struct session *session;
+    struct probe_settings settings;
+    struct shared_link *shared; /* NULL if it is in no site */
+    struct link_estimate estimate;
+    bool congested;
+    instant_t congested_at;
+
+    struct timer timer;
+    bool subscriptions_changed;
+    int free_slots; /* in the in-flight window, when the latest message was chosen */
+
+    struct prober prober;
+    bool probe_outstanding;
+    uint32_t probe_bytes;
+    instant_t probe_sent_at;
+    instant_t probe_checked_at; /* when it was last seen to be unanswered */
+    instant_t probe_check_due;
+
+    struct meter meter;
+    instant_t meter_due;
+    struct own_queue own_queue;
+    bool large_in_socket;
+
+    struct sent_message timed; /* one at a time, as TCP does */
+    instant_t timed_at;
+    struct sent_message last_large; /* until it is acknowledged */
+};
+
+extern const struct module link_module;
+
+/* Call after a sample or a setting has changed: logs a change in congestion, and has the session decide again. */
+void measure_reconsider(struct session *session);
+
+void measure_saw_large(struct session *session);
+
+/* Whether the last large message has left the socket. If not, the session is woken when it has. */
+bool measure_socket_clear(struct session *session);
+/* How much longer the large message that has just left the socket queues in the network. */
+duration_t measure_own_queue(struct session *session);
+
+/* From the `next` hook: sends a probe if one is due, and says whether it did. */
+bool measure_send_probe(struct session *session, int free_slots, bool small_waiting, bool large_waiting);
+
+/* Call before the estimate is consulted: it tells a late probe from one whose answer lies unread, or was lost. */
+void measure_check_probe(struct session *session);
+
+/* Until when a large message waits for a fresh probe. */
+instant_t measure_awaited_until(const struct session *session);
+
+void measure_sent(struct session *session, struct sent_message message, enum lane lane, bool awaits_ack);
+/* `entry` is NULL for a probe. Returns the message's round trip if it was timed, or else 0. */
+duration_t measure_acked(struct session *session, const struct entry *entry, bool large_waiting);
+/* The entry is about to be freed. */
+void measure_forget(struct session *session, const struct entry *entry);
+
+#endif

@@ -1,0 +1,14 @@
+/* The options of probes that every session shares. */
+#ifndef LANES_LINK_OPTIONS_H
+#define LANES_LINK_OPTIONS_H
+
+#include "options/types.h"
+
+struct link_options {
+    char *latency_topic;
+    uint64_t probe_bytes;
+};
+
+extern const struct option link_options[];
+
+#endif

@@ -1,0 +1,75 @@
+/* Withholds a publisher's PUBACK, PUBREC and PUBCOMP, and sends them later in their original order.
+ *
+ * An ack leaves once no reason holds it or one before it. A connection's withheld acks end with it: the client resends.
+ */
+#include <utlist.h>
+
+#include "memory/host/private.h"
+
+int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_code)
+{
+    struct session *publisher = context;
+    struct memory *memory = publisher->lanes->memory;
+    struct memory_part *own = publisher->memory;
+    if (own->pressure.state == PRESSURE_REFUSING && reason_code == MQTT_RC_QUOTA_EXCEEDED)
+        return MOSQ_ERR_SUCCESS;
+    publish_end(publisher->lanes);
+    /* A pause holds QoS 2 at its PUBCOMP. Messages left waiting for a PUBREL would use up Mosquitto's receive quota,
+     * past which it loses those of an MQTT 3 client. */
+    bool held =
+        command == CMD_PUBREC ? own->gated_pubrecs > 0 : own->gate.count > 0 || pressure_withholds_acks(&own->pressure);
+    if (!held && own->awaited_commit <= memory->committed)
+        return MOSQ_ERR_PLUGIN_DEFER;
+
+    if (!ack_gate_push(&own->gate, (struct ack){own->awaited_commit, packet_id, command, reason_code}))
+        return MOSQ_ERR_NOMEM;
+    own->gated_pubrecs += command == CMD_PUBREC;
+    if (!own->gate_prev)
+        DL_APPEND2(memory->gates, publisher->memory, gate_prev, gate_next);
+    pausing_update(publisher);
+    return MOSQ_ERR_SUCCESS;
+}
+
+void acks_forget(struct session *publisher)
+{
+    if (publisher->memory->gate_prev) {
+        DL_DELETE2(publisher->lanes->memory->gates, publisher->memory, gate_prev, gate_next);
+        publisher->memory->gate_prev = NULL;
+        publisher->memory->gated_pubrecs = 0;
+        ack_gate_clear(&publisher->memory->gate);
+    }
+}
+
+/* An ack that cannot be built stays first in line for the next tick. */
+void acks_send(struct session *publisher, uint32_t most)
+{
+    struct ack_gate *gate = &publisher->memory->gate;
+    for (const struct ack *ack; most > 0 && (ack = ack_gate_next(gate, publisher->lanes->memory->committed)); most--) {
+        if (mosquitto_client_send_ack(publisher->client, ack->command, ack->packet_id, ack->reason_code) ==
+            MOSQ_ERR_NOMEM)
+            break;
+        publisher->memory->gated_pubrecs -= ack->command == CMD_PUBREC;
+        ack_gate_pop(gate);
+    }
+    if (gate->count == 0)
+        acks_forget(publisher);
+}
+
+void acks_await_commit(struct session *publisher, uint64_t commit)
+{
+    if (commit > publisher->memory->awaited_commit)
+        publisher->memory->awaited_commit = commit;
+}
+
+void acks_committed(struct lanes *lanes, uint64_t commit)
+{
+    if (commit > lanes->memory->committed)
+        pausing_review_soon(lanes->memory);
+    lanes->memory->committed = commit;
+    for (struct memory_part *own = lanes->memory->gates, *next; own; own = next) {
+        next = own->gate_next;
+        if (!pressure_withholds_acks(&own->pressure))
+            acks_send(own->session, UINT32_MAX);
+        pausing_update(own->session);
+    }
+}

@@ -1,0 +1,150 @@
+/* The memory budget, the spool and back-pressure, as the rest of the plugin uses them. */
+#ifndef LANES_MEMORY_HOST_MEMORY_H
+#define LANES_MEMORY_HOST_MEMORY_H
+
+#include <limits.h>
+
+#include "memory/ack_gate.h"
+#include "memory/budget.h"
+#include "memory/figures.h"
+#include "memory/options.h"
+#include "memory/pressure.h"
+#include "sched/host/sched.h"
+#include "spool/buffer.h"
+
+struct memory_part {
+    struct session *session;
+
+    /* As a subscriber: its entries, waiting or in flight, each with its payload whether shared or not */
+    uint64_t backlog_bytes, backlog_qos0_bytes;
+    uint32_t backlog_count;
+    uint32_t blocked_publishers;
+    bool nothing_to_shed;                          /* In this round of shedding */
+    struct memory_part *reader_prev, *reader_next; /* While it waits for the spool */
+
+    /* As a publisher */
+    struct pressure pressure;
+    struct memory_part *held_prev, *held_next; /* While it is under any */
+    struct session *blocker;                   /* The backlog that it is paused for */
+    uint32_t logged_pause, logged_refusal;     /* In which episode */
+    uint32_t earned_acks;
+    instant_t not_read_since; /* 0 while it is read from */
+    instant_t released_at;
+    struct upload *upload;
+
+    struct memory_part *gate_prev, *gate_next; /* While the gate holds acks */
+    struct ack_gate gate;
+    uint64_t awaited_commit;
+    uint64_t read_after_commit;
+    uint32_t gated_pubrecs;
+
+    /* Signs of life */
+    struct timer progress_timer;
+    bool watched, stalled, acked;
+    int socket_queued_bytes;
+    int64_t socket_passed_bytes;
+    instant_t heard_at, moved_at;
+    duration_t patience;
+};
+
+/* A retained message that is being routed while memory is short. */
+struct retaining {
+    struct session *publisher;
+    uint64_t bytes_before; /* Of all retained messages, before it came */
+    bool is_acked;
+};
+
+struct memory {
+    struct memory_options options;
+    struct lanes *lanes;
+    struct budget budget;
+    struct spool *spool;
+
+    uint64_t heap_bytes;
+    uint64_t upload_heap_bytes; /* Of heap_bytes */
+    uint64_t retained_bytes;    /* Of messages with the retain flag, wherever their payloads lie */
+    uint64_t retained_messages; /* How many those are */
+    struct retaining retaining;
+    uint64_t backlogged_sessions;
+    size_t bridge_bytes; /* Messages in the bridges' outboxes, and on their way to the journal */
+
+    struct payload *spoolable; /* On the heap, the oldest first */
+    uint64_t spoolable_bytes;
+    bool restoring;    /* Until the first turn */
+    bool cannot_spill; /* As of the last turn */
+
+    struct memory_part *readers, *held, *gates;
+    uint64_t committed;
+    uint64_t held_count, stalled_count;
+    bool backlog_can_drain; /* A connected subscriber is behind, as of the last tick */
+    instant_t next_shed_at;
+    struct timer poll_timer, review_timer, tick_timer;
+
+    /* For giving the heap back */
+    uint64_t peak_heap_bytes, recent_heap_bytes;
+
+    /* What the log has been told */
+    uint32_t episode; /* Counts the times that memory has been full */
+    instant_t full_at;
+    bool logged_full, logged_spilling;
+    int logged_failure;
+    uint64_t logged_read_errors;
+    instant_t next_error_log_at;
+
+    char spool_folder[PATH_MAX];
+    char journal_folder[PATH_MAX]; /* Empty if there is to be no journal */
+};
+
+extern const struct module memory_module;
+
+/* The read cache is left out: it has its own place above the last mark. */
+static inline uint64_t memory_used(const struct memory *memory)
+{
+    return memory->heap_bytes + memory->spool->buffer_bytes + memory->bridge_bytes;
+}
+
+/* Neither RAM nor spool has room. */
+static inline bool memory_is_full(const struct memory *memory)
+{
+    return memory->cannot_spill && memory_used(memory) >= memory->budget.full_bytes;
+}
+
+/* Where taking in must stop. While the spool merely lags, the wait is short and the budget is kept exactly. */
+static inline uint64_t memory_intake_limit(const struct memory *memory)
+{
+    return memory->cannot_spill ? memory->budget.ceiling_bytes : memory->budget.budget_bytes;
+}
+
+struct memory_figures memory_figures(const struct memory *memory);
+
+/* Whether a message may be added to the session. It may pause the publisher. */
+bool backlog_allows(struct session *session, const struct mosquitto_entry_info *info);
+void backlog_add(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info);
+void backlog_remove(struct session *session, const struct entry *entry, enum mosquitto_entry_end end);
+
+/* Whether a spooled message can be started: above 0 if so, CACHE_DAMAGED, or CACHE_NOT_YET and the reader is woken. */
+ptrdiff_t payloads_prepare(struct session *reader, const struct mosquitto_base_msg *message);
+
+/* Something may be about to be sent, so watch whether it gets anywhere. */
+void progress_watch(struct session *session);
+
+bool memory_is_paused(const struct session *publisher);
+/* Pauses the publisher until the spool has room again. */
+void memory_pause_for_spool(struct session *publisher);
+/* Lets all who were paused so go on, room or not. */
+void memory_resume_for_spool(struct memory *memory);
+/* Stops reading from the connected publisher until this commit is on disk. */
+void memory_pause_for_commit(struct session *publisher, uint64_t commit);
+/* Holds the publisher's acks from now on, until this commit is on disk. Commit numbers start at 1 and grow.
+ * A message is queued for its subscribers just before its PUBACK, or at QoS 2 just before its PUBCOMP. */
+void acks_await_commit(struct session *publisher, uint64_t commit);
+/* What the journal now takes of spool_limit. */
+void memory_set_journal_bytes(struct memory *memory, uint64_t bytes);
+
+/* A buffer for a large message that arrives from front to back. Returns NULL if `length` could never fit, or if memory
+ * is out. Either close it, or fill it and make any address in it a message's payload, which the broker then frees. */
+struct spool_buffer *memory_buffer_open(struct memory *memory, size_t length);
+/* Whether more may be written now. If not, stop the sender and ask again later; what is under way still fits. */
+bool memory_buffer_has_room(struct memory *memory, struct spool_buffer *buffer);
+
+#endif

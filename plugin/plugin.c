@@ -1,0 +1,66 @@
+/* The plugin's entry points. They only wire. */
+#include "bridge/host/bridge.h"
+#include "catchup/host/catchup.h"
+#include "control/host/control.h"
+#include "delivery/host/delivery.h"
+#include "site/host/pacing.h"
+#include "status/host/status.h"
+
+MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
+
+/* The order in which features start and hear an event. They stop, and hear of an ending, in reverse. */
+static const struct module *const modules[] = {
+    &link_module,   &sched_module,  &site_module,    &memory_module, &delivery_module, &journal_module,
+    &outbox_module, &bridge_module, &catchup_module, &status_module, &control_module,  NULL,
+};
+
+int mosquitto_plugin_preflight(struct mosquitto_opt *given, int count)
+{
+    struct lanes *lanes = lanes_new(modules, given, count);
+    if (!lanes)
+        return MOSQ_ERR_INVAL;
+    lanes_free(lanes);
+    return MOSQ_ERR_SUCCESS;
+}
+
+/* With per_listener_settings people repeat a plugin line for each listener. */
+static int accept_repeat(int option_count)
+{
+    if (option_count > 0) {
+        lanes_log(MOSQ_LOG_ERR,
+                  "The plugin is loaded twice. Its first line covers every listener: put all options there.");
+        return MOSQ_ERR_INVAL;
+    }
+    lanes_log(MOSQ_LOG_NOTICE, "The plugin is loaded already, and covers every listener.");
+    return MOSQ_ERR_SUCCESS;
+}
+
+int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, struct mosquitto_opt *given, int count)
+{
+    if (!mosquitto_scheduler_register) {
+        lanes_log(MOSQ_LOG_ERR, "This Mosquitto lacks the Lanes core patch, which the plugin needs. "
+                                "Run the patched mosquitto that was built with it.");
+        return MOSQ_ERR_NOT_SUPPORTED;
+    }
+    struct lanes *lanes = lanes_new(modules, given, count);
+    if (!lanes)
+        return MOSQ_ERR_INVAL;
+    lanes->identifier = identifier;
+    int error = delivery_register(lanes);
+    if (error == MOSQ_ERR_ALREADY_EXISTS) {
+        lanes_free(lanes);
+        return accept_repeat(count);
+    }
+    /* From here Mosquitto calls mosquitto_plugin_cleanup(), even after a failure. */
+    *userdata = lanes;
+    mosquitto_plugin_set_info(identifier, "lanes", LANES_VERSION);
+    return error ? error : lanes_start(lanes);
+}
+
+int mosquitto_plugin_cleanup(void *userdata, struct mosquitto_opt *given, int count)
+{
+    (void)given;
+    (void)count;
+    lanes_free(userdata);
+    return MOSQ_ERR_SUCCESS;
+}

@@ -1,0 +1,69 @@
+#include "sched/host/sched.h"
+
+#include "link/host/measure.h"
+
+const struct message_class *class_of(struct lanes *lanes, const struct mosquitto_base_msg *msg)
+{
+    struct publish *publish = publish_of(lanes, msg);
+    if (!publish->class) {
+        lanes->sched->class = classify(&lanes->sched->options.rules, msg->topic, msg->source_id, msg->payloadlen);
+        publish->class = &lanes->sched->class;
+        /* Small messages that arrive in one turn can share a reading. */
+        if (lanes->may_have_slept || publish->class->lane == LANE_LARGE)
+            lanes_read_clock(lanes);
+    }
+    return publish->class;
+}
+
+void session_discard(struct session *session, struct queue_entry *queued, enum discard_reason reason)
+{
+    entry_of(queued)->dropped_as = (uint8_t)reason;
+    mosquitto_entry_drop(session->client, entry_of(queued));
+}
+
+void sched_update_settings(struct session *session)
+{
+    struct sched_part *part = session->sched;
+    struct policy_settings before = part->settings;
+    char text[UNIT_TEXT_SIZE];
+    part->settings = session->lanes->sched->options.policy;
+    if (part->own_threshold_l)
+        part->settings.threshold_l = part->own_threshold_l;
+    for (const struct option *option = sched_options; part->overridden && option->name; option++)
+        if (part->overridden & override_bit(option))
+            option->type->parse(option, option_get(option, (char *)&before + option->offset, text),
+                                (char *)&part->settings + option->offset);
+    session->link->settings = (struct probe_settings){part->settings.threshold_l, part->settings.probe_interval,
+                                                      part->settings.policy->spares_probes};
+    measure_reconsider(session);
+}
+
+static void on_connected(struct session *session, const mosquitto_property *properties)
+{
+    char error[OPTION_ERROR_SIZE];
+    session->sched->own_threshold_l = 0;
+    for (char *value; (value = next_user_property(&properties, "threshold_l")); mosquitto_free(value)) {
+        const struct option *option = options_find(&session->lanes->options, "threshold_l", value, error)->option;
+        if (!option_set(option, &session->sched->own_threshold_l, value, error))
+            lanes_log(MOSQ_LOG_WARNING, "Ignoring a CONNECT property of client %s. %s", session_id(session), error);
+    }
+    sched_update_settings(session);
+}
+
+static int start(struct lanes *lanes)
+{
+    const struct sched_options *options = &lanes->sched->options;
+    char threshold[UNIT_TEXT_SIZE];
+    lanes_log(MOSQ_LOG_INFO, "Messages above %s are large, and the policy is %s.",
+              format_size(threshold, options->rules.threshold_bytes), options->policy.policy->name);
+    return MOSQ_ERR_SUCCESS;
+}
+
+const struct module sched_module = {
+    .state = SLOT(lanes, sched),
+    .part = SLOT(session, sched),
+    .options = sched_options,
+    .start = start,
+    .began = sched_update_settings,
+    .connected = on_connected,
+};

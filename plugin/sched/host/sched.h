@@ -1,0 +1,66 @@
+/* A session's queue, the class of the message being published, and the policy that applies. */
+#ifndef LANES_SCHED_HOST_SCHED_H
+#define LANES_SCHED_HOST_SCHED_H
+
+#include "sched/choice.h"
+#include "sched/options.h"
+#include "session/host/session.h"
+
+/* Kept by Mosquitto with each of the session's messages. */
+struct entry {
+    struct queue_entry queued;
+    uint32_t charged_bytes;
+    uint8_t account;    /* enum account */
+    uint8_t dropped_as; /* enum discard_reason, for mosquitto_entry_drop() */
+    bool at_most_once;
+};
+
+struct sched {
+    struct sched_options options;
+    struct message_class class; /* Of the publish in progress */
+};
+
+struct sched_part {
+    struct session *session;
+    struct queue queue;
+    struct allowance allowance;
+
+    struct policy_settings settings; /* The broker's, then its own threshold_l, then the operator's for it */
+    duration_t own_threshold_l;      /* From its CONNECT, or 0 */
+    uint32_t overridden;             /* A bit for each row of sched_options[] that the operator has set */
+};
+
+extern const struct module sched_module;
+
+const struct message_class *class_of(struct lanes *lanes, const struct mosquitto_base_msg *msg);
+
+/* Call when any source of the session's settings has changed. */
+void sched_update_settings(struct session *session);
+
+/* Removes a waiting message. */
+void session_discard(struct session *session, struct queue_entry *queued, enum discard_reason reason);
+
+static inline struct entry *entry_of(const struct queue_entry *queued)
+{
+    return container_of(queued, struct entry, queued);
+}
+
+static inline const struct mosquitto_base_msg *queued_message(const struct queue_entry *queued)
+{
+    return mosquitto_entry_message(entry_of(queued));
+}
+
+/* In both lanes. */
+static inline struct tally session_waiting(const struct session *session)
+{
+    struct tally waiting = session->sched->queue.load[LANE_SMALL];
+    gain(&waiting, session->sched->queue.load[LANE_LARGE]);
+    return waiting;
+}
+
+static inline uint32_t override_bit(const struct option *option)
+{
+    return UINT32_C(1) << (option - sched_options);
+}
+
+#endif

@@ -1,0 +1,132 @@
+/*
+ * The running plugin: its clock and timers, its sessions, and a module for each feature.
+ *
+ * A feature calls those above it in the layout directly. It reaches those below it only through the events of
+ * struct module, which they hear in the order of the table in plugin.c; or, for an ending, in reverse.
+ */
+#ifndef LANES_SESSION_HOST_LANES_H
+#define LANES_SESSION_HOST_LANES_H
+
+#include <time.h>
+
+#include "base/host/mosquitto_api.h"
+#include "base/numbers.h"
+#include "base/timers.h"
+#include "options/table.h"
+#include "session/counters.h"
+#include "session/host/publish.h"
+
+#define MOST_MODULES 16
+
+struct lanes;
+
+/* A pointer in struct lanes or struct session, and the zeroed bytes that it is given. */
+struct slot {
+    size_t offset, bytes;
+};
+#define SLOT(owner, member)                                                    \
+    {                                                                          \
+        offsetof(struct owner, member), sizeof *((struct owner *)NULL)->member \
+    }
+
+/* Any member may be zero. */
+struct module {
+    struct slot state;            /* In struct lanes. It begins with the feature's options */
+    struct slot part;             /* In struct session. It begins with a pointer to the session */
+    const struct option *options; /* `check` says whether their values can go together, and if not why */
+    bool (*check)(const struct lanes *lanes, char error[OPTION_ERROR_SIZE]);
+
+    /* Returns a Mosquitto error, having logged its cause. `stop` follows even then, once all sessions have ended. */
+    int (*start)(struct lanes *lanes);
+    void (*stop)(struct lanes *lanes);
+    /* Before the timers of each loop turn. Returns true for another turn at once. */
+    bool (*turn)(struct lanes *lanes);
+    /* lanes->publish has been offered to all its subscribers. */
+    void (*published)(struct lanes *lanes);
+    /* The journal is on disk up to this commit. */
+    void (*committed)(struct lanes *lanes, uint64_t commit);
+
+    void (*began)(struct session *session);
+    void (*connected)(struct session *session, const mosquitto_property *properties);
+    /* The subscription is about to be added or removed. */
+    void (*subscribes)(struct session *session, const struct mosquitto_subscription *subscription, bool added);
+    void (*disconnected)(struct session *session);
+    void (*ended)(struct session *session);
+
+    /* For each delivery. `send` comes before the session's queue, and returns true to have this go to itself. */
+    bool (*forbids)(const struct mosquitto_entry_info *info);
+    bool (*send)(struct session *session);
+    void (*removed)(struct session *session, const struct entry *entry, enum mosquitto_entry_end end);
+};
+
+struct module_list {
+    const struct module *modules[MOST_MODULES];
+    size_t count;
+};
+
+struct lanes {
+    mosquitto_plugin_id_t *identifier;
+    const struct option_line *given; /* Mosquitto keeps them until cleanup */
+    size_t given_count;
+    struct options options;
+    struct module_list all, started;
+    struct module_list per_delivery; /* The few that have those events */
+
+    struct timers timers;
+    instant_t now;       /* read at each turn, and for new messages */
+    bool may_have_slept; /* since `now` was read */
+
+    struct session *sessions; /* online or not; a utlist DL list */
+    uint64_t session_count, online_count;
+    uint64_t stock_socket_bytes;
+    struct counters counters;
+    struct publish publish;
+
+    struct links *link;
+    struct sched *sched;
+    struct sites *sites;
+    struct memory *memory;
+    struct delivery *delivery;
+    struct scribe *scribe;
+    struct outlets *outlets;
+    struct bridges *bridges;
+    struct catchup *catchup;
+    struct status *status;
+    struct control *control;
+};
+
+#define TELL(list, event, ...)                            \
+    for (size_t each_ = 0; each_ < (list).count; each_++) \
+        if ((list).modules[each_]->event)                 \
+    (list).modules[each_]->event(__VA_ARGS__)
+
+#define TELL_IN_REVERSE(list, event, ...)           \
+    for (size_t each_ = (list).count; each_-- > 0;) \
+        if ((list).modules[each_]->event)           \
+    (list).modules[each_]->event(__VA_ARGS__)
+
+/* Gives each of `modules`, which end with NULL, its state and options. Returns NULL, having logged why. */
+struct lanes *lanes_new(const struct module *const *modules, const struct mosquitto_opt *given, int count);
+int lanes_start(struct lanes *lanes);
+void lanes_free(struct lanes *lanes);
+
+/* Mosquitto's hook: returns the microseconds until the next turn is needed, or -1. */
+int64_t lanes_turn(void *lanes);
+
+static inline instant_t lanes_read_clock(struct lanes *lanes)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    lanes->may_have_slept = false;
+    return lanes->now = now.tv_sec * SECOND + now.tv_nsec / 1000;
+}
+
+/* Since 1970. */
+static inline int64_t calendar_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+#endif

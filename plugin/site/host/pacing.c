@@ -1,0 +1,221 @@
+#include "site/host/pacing.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "session/host/socket.h"
+
+/* A peer this close is on our own network, or is a proxy there, and TCP tells nothing of the link beyond it. */
+#define NEARBY_ROUND_TRIP MILLISECOND
+/* Transfers are looked at this often per round trip, so that a turn passes on with little delay. */
+#define LOOKS_PER_ROUND_TRIP 4
+#define SHORTEST_LOOK (2 * MILLISECOND)
+/* A look is up to three system calls of about 1 us, so any number of transfers takes about 3% of the processor. */
+#define LOOK_PER_TRANSFER 100
+
+static bool name_site(const char *address, const struct site_prefix *prefix, char *name, size_t size)
+{
+    struct in6_addr binary;
+    uint8_t *bytes = binary.s6_addr;
+    if (!address || !prefix->enabled)
+        return false;
+    int family = strchr(address, ':') ? AF_INET6 : AF_INET;
+    if (inet_pton(family, address, bytes) != 1)
+        return false;
+    if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&binary)) {
+        family = AF_INET;
+        bytes += 12;
+    }
+
+    unsigned all_bits = family == AF_INET ? 32 : 128;
+    unsigned bits = family == AF_INET ? prefix->ipv4_bits : prefix->ipv6_bits;
+    for (unsigned bit = bits; bit < all_bits; bit++)
+        bytes[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
+    char text[INET6_ADDRSTRLEN];
+    inet_ntop(family, bytes, text, sizeof text);
+    return (bits == all_bits ? snprintf(name, size, "%s", text) : snprintf(name, size, "%s/%u", text, bits)) > 0;
+}
+
+static struct session *session_of(struct site_member *member)
+{
+    return container_of(member, struct site_part, member)->session;
+}
+
+static bool read_socket(struct session *session, struct socket_state *socket)
+{
+    bool is_tcp = socket_read_state(mosquitto_client_socket(session->client), socket);
+    session->site->least_round_trip = is_tcp ? socket->least_round_trip : 0;
+    return is_tcp;
+}
+
+static void apply_share(struct session *session)
+{
+    struct site_part *pacing = session->site;
+    double share = site_share(&pacing->site->turns, &pacing->member);
+    if (share > 0 || pacing->is_limited)
+        socket_limit_rate(mosquitto_client_socket(session->client), share);
+    pacing->is_limited = share > 0;
+}
+
+static void look_at(struct session *session)
+{
+    struct site_part *pacing = session->site;
+    struct socket_state socket;
+    struct site_progress progress = {0};
+    if (read_socket(session, &socket) && pacing->member.remaining_bytes > 0) {
+        /* Counting what is acknowledged out of order keeps the rate smooth while a loss is repaired. */
+        uint64_t delivered = socket.acked_bytes + socket.sacked_bytes;
+        /* A message that was denied or made shorter on its way out leaves the socket empty sooner. */
+        bool done = socket.acked_bytes >= pacing->done_at_bytes || socket.outstanding_bytes == 0;
+        progress = (struct site_progress){
+            .delivered_bytes = delivered > pacing->delivered_bytes ? delivered - pacing->delivered_bytes : 0,
+            .remaining_bytes = done || delivered >= pacing->done_at_bytes ? 0 : pacing->done_at_bytes - delivered,
+            .flight_bytes = socket.outstanding_bytes - socket.unsent_bytes,
+            .window_bytes = socket.window_bytes,
+            .round_trip = socket.round_trip,
+            .least_round_trip = socket.least_round_trip,
+            .stuck = socket.stuck,
+        };
+        pacing->delivered_bytes += progress.delivered_bytes;
+    }
+    site_report(&pacing->site->turns, &pacing->member, &progress, session->lanes->now);
+    if (pacing->member.remaining_bytes == 0)
+        apply_share(session);
+}
+
+static void look_soon(struct paced_site *site, duration_t round_trip)
+{
+    duration_t interval = later(round_trip / LOOKS_PER_ROUND_TRIP, SHORTEST_LOOK);
+    /* Only stalled subscribers are left, and nobody waits for them. */
+    if (site->turns.load == 0 && site->turns.waiting_count == 0)
+        interval = SECOND;
+    instant_t deadline = site->lanes->now + later(interval, (duration_t)site->turns.sending_count * LOOK_PER_TRANSFER);
+    timer_set_by(&site->lanes->timers, &site->timer, deadline);
+}
+
+static void note_load(struct paced_site *site)
+{
+    site->link.transfers = site->turns.sending_count;
+    site->link.busy_until = site->turns.load > 0 ? NEVER : earlier(site->link.busy_until, site->lanes->now);
+}
+
+static void look_due(struct timer *timer)
+{
+    struct paced_site *site = container_of(timer, struct paced_site, timer);
+    for (struct site_member *member = site->turns.sending, *next; member; member = next) {
+        next = member->next;
+        look_at(session_of(member));
+    }
+    site_review(&site->turns, site->lanes->now);
+    for (struct site_member *member = site->turns.sending; member; member = member->next)
+        apply_share(session_of(member));
+    for (struct site_member *member; (member = site_grant(&site->turns));)
+        mosquitto_client_wake(session_of(member)->client);
+    note_load(site);
+    if (site->turns.sending)
+        look_soon(site, session_of(site->turns.sending)->site->least_round_trip);
+}
+
+static void join(struct session *session, const mosquitto_property *properties)
+{
+    (void)properties;
+    struct lanes *lanes = session->lanes;
+    struct paced_site *site;
+    struct socket_state socket;
+    char name[sizeof site->name];
+    if (!name_site(mosquitto_client_address(session->client), &lanes->sites->prefix, name, sizeof name) ||
+        !read_socket(session, &socket))
+        return;
+
+    HASH_FIND_STR(lanes->sites->by_name, name, site);
+    if (!site) {
+        site = calloc(1, sizeof *site);
+        if (!site)
+            return;
+        memcpy(site->name, name, strlen(name) + 1);
+        site->lanes = lanes;
+        site->timer.fire = look_due;
+        site_init(&site->turns);
+        HASH_ADD_STR(lanes->sites->by_name, name, site);
+        if (!site->hh.tbl) {
+            free(site);
+            return;
+        }
+    }
+    site->members++;
+    session->site->site = site;
+    session->link->shared = &site->link;
+}
+
+static void leave(struct session *session)
+{
+    struct paced_site *site = session->site->site;
+    if (!site)
+        return;
+    site_leave(&site->turns, &session->site->member);
+    note_load(site);
+    *session->site = (struct site_part){.session = session};
+    session->link->shared = NULL;
+    if (--site->members == 0) {
+        timer_cancel(&site->lanes->timers, &site->timer);
+        HASH_DELETE(hh, site->lanes->sites->by_name, site);
+        free(site);
+    }
+}
+
+const struct module site_module = {
+    .state = SLOT(lanes, sites),
+    .part = SLOT(session, site),
+    .options = site_options,
+    .connected = join,
+    .disconnected = leave,
+};
+
+static bool is_paced(const struct site_part *pacing)
+{
+    return pacing->site && pacing->site->members > 1 && pacing->least_round_trip >= NEARBY_ROUND_TRIP;
+}
+
+bool pacing_request(struct session *session, uint32_t bytes, instant_t waiting_since)
+{
+    struct site_part *pacing = session->site;
+    if (!is_paced(pacing) || site_request(&pacing->site->turns, &pacing->member, bytes, waiting_since))
+        return true;
+    look_soon(pacing->site, pacing->least_round_trip);
+    return false;
+}
+
+void pacing_withdraw(struct session *session)
+{
+    struct site_part *pacing = session->site;
+    if (pacing->site) {
+        site_withdraw(&pacing->site->turns, &pacing->member);
+        note_load(pacing->site);
+    }
+}
+
+void pacing_start(struct session *session, uint32_t bytes)
+{
+    struct site_part *pacing = session->site;
+    struct socket_state socket;
+    if (!is_paced(pacing) || !read_socket(session, &socket) || !is_paced(pacing)) {
+        pacing_withdraw(session);
+        return;
+    }
+    if (pacing->member.remaining_bytes == 0)
+        pacing->delivered_bytes = socket.acked_bytes + socket.sacked_bytes;
+    pacing->done_at_bytes = socket.acked_bytes + socket.outstanding_bytes + bytes;
+    site_start(&pacing->site->turns, &pacing->member, bytes, socket.window_bytes, session->lanes->now);
+    note_load(pacing->site);
+    apply_share(session);
+    look_soon(pacing->site, pacing->least_round_trip);
+}
+
+void pacing_round_trip(struct session *session, duration_t round_trip)
+{
+    struct site_part *pacing = session->site;
+    if (pacing->site && heap_holds(&pacing->site->turns.waiting, &pacing->member.place))
+        site_width_neighbour(&pacing->site->turns.width, session->lanes->now - round_trip,
+                             round_trip - pacing->least_round_trip);
+}

@@ -1,0 +1,48 @@
+/* Groups connected sessions into sites by address, and follows their large transfers through TCP. */
+#ifndef LANES_SITE_HOST_PACING_H
+#define LANES_SITE_HOST_PACING_H
+
+#include <netinet/in.h>
+#include <uthash.h>
+
+#include "link/host/measure.h"
+#include "site/options.h"
+#include "site/site.h"
+
+struct paced_site {
+    UT_hash_handle hh;
+    char name[INET6_ADDRSTRLEN + sizeof "/128"]; /* an address, or a prefix */
+    struct lanes *lanes;
+    uint32_t members;
+    struct site turns;
+    struct shared_link link;
+    struct timer timer;
+};
+
+struct sites {
+    struct site_prefix prefix;
+    struct paced_site *by_name;
+};
+
+struct site_part {
+    struct session *session;
+    struct paced_site *site; /* NULL if it is in none */
+    struct site_member member;
+    duration_t least_round_trip;
+    bool is_limited;          /* its socket has a rate limit */
+    uint64_t delivered_bytes; /* TCP's count at the last look */
+    uint64_t done_at_bytes;   /* what that count is when the transfer ends */
+};
+
+extern const struct module site_module;
+
+/* Whether it is the session's turn. If not, it is woken when it is. */
+bool pacing_request(struct session *session, uint32_t bytes, instant_t waiting_since);
+/* It does not want a turn at present. */
+void pacing_withdraw(struct session *session);
+void pacing_start(struct session *session, uint32_t bytes);
+
+/* A message with nothing of this session's ahead of it has just been acknowledged. */
+void pacing_round_trip(struct session *session, duration_t round_trip);
+
+#endif
