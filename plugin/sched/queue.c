@@ -13,6 +13,8 @@
 
 /* What a small message costs the link beyond its payload, roughly: it lets empty ones earn a large one its turn. */
 #define HEADER_BYTES 32
+/* malloc's share of a block, and a chain's of its table. */
+#define BLOCK_BYTES 24
 
 struct link {
     struct link *prev, *next;
@@ -39,6 +41,27 @@ struct ready {
 static enum tie tie_count(const struct queue_entry *entry)
 {
     return entry->keep_order ? TIE_COUNT : TIE_GROUP;
+}
+
+static size_t ties_bytes(const struct queue_entry *entry)
+{
+    return sizeof(struct ties) + tie_count(entry) * sizeof(struct link) +
+           (entry->lane == LANE_SMALL ? sizeof(struct ready) : 0);
+}
+
+static void *allocate(struct queue *queue, size_t bytes)
+{
+    void *block = calloc(1, bytes);
+    if (block && queue->tie_bytes)
+        *queue->tie_bytes += bytes + BLOCK_BYTES;
+    return block;
+}
+
+static void release(struct queue *queue, void *block, size_t bytes)
+{
+    if (queue->tie_bytes)
+        *queue->tie_bytes -= bytes + BLOCK_BYTES;
+    free(block);
 }
 
 static struct ready *ready_of(const struct queue_entry *entry)
@@ -69,14 +92,14 @@ static struct chain *open_chain(struct queue *queue, enum tie tie, uint64_t key)
     struct chain *chain = find_chain(queue, tie, key);
     if (chain)
         return chain;
-    chain = calloc(1, sizeof *chain);
+    chain = allocate(queue, sizeof *chain);
     if (!chain)
         return NULL;
     chain->key = key;
     chain->anchor = (struct link){&chain->anchor, &chain->anchor};
     HASH_ADD_BYHASHVALUE(hh, queue->chains[tie], key, sizeof key, (unsigned)key, chain);
     if (!chain->hh.tbl) {
-        free(chain);
+        release(queue, chain, sizeof *chain);
         return NULL;
     }
     return chain;
@@ -129,10 +152,10 @@ static void untie(struct queue *queue, struct queue_entry *entry)
             set_leads(queue, link->next, tie, true);
         } else {
             HASH_DELETE(hh, queue->chains[tie], chain);
-            free(chain);
+            release(queue, chain, sizeof *chain);
         }
     }
-    free(entry->ties);
+    release(queue, entry->ties, ties_bytes(entry));
     entry->ties = NULL;
     entry->leads = 0;
 }
@@ -144,8 +167,7 @@ static uint64_t name_of(struct order_key key, enum tie tie)
 
 static bool tie_up(struct queue *queue, struct queue_entry *entry, struct order_key key, bool first)
 {
-    size_t size = sizeof(struct ties) + tie_count(entry) * sizeof(struct link);
-    entry->ties = calloc(1, size + (entry->lane == LANE_SMALL ? sizeof(struct ready) : 0));
+    entry->ties = allocate(queue, ties_bytes(entry));
     if (!entry->ties)
         return false;
     entry->ties->entry = entry;

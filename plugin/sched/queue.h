@@ -50,6 +50,7 @@ struct queue {
     struct chain *chains[TIE_COUNT];
     struct tally load[LANE_COUNT];
     uint64_t qos0_messages;
+    size_t *tie_bytes; /* If set, it is charged what ties and chains take */
     int64_t last_sequence;
     int64_t sequence_at_last_large;
     uint64_t small_bytes_since_large;

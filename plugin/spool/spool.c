@@ -80,7 +80,6 @@ struct spool *spool_open(const struct spool_settings *settings)
         errno = ENOMEM;
         return NULL;
     }
-    spool->piece_done = settings->piece_done;
     spool->context = settings->context;
     spool->batch_bytes = settings->batch_bytes;
     spool->first_dead = NO_PAGE;
@@ -108,7 +107,7 @@ void spool_close(struct spool *spool)
 {
     worker_stop(&spool->writer);
     for (size_t i = 0; i < spool->write.piece_count; i++)
-        spool->piece_done(spool->context, &spool->write.pieces[i], NULL);
+        spool->write.pieces[i].done(spool->context, &spool->write.pieces[i], NULL);
     buffers_free_all(spool);
     cache_close(&spool->cache);
     pages_close(&spool->pages);
@@ -144,7 +143,7 @@ void spool_bury(struct spool *spool, struct page_run run)
 static void start_punch(struct spool *spool)
 {
     struct spool_punch *punch = &spool->punch;
-    if (punch->count > 0 || spool->first_dead == NO_PAGE)
+    if (punch->count > 0 || spool->first_dead == NO_PAGE || spool->keeps_dead)
         return;
     for (; spool->first_dead != NO_PAGE; spool->first_dead = spool->pages.table[spool->first_dead].next_dead) {
         struct page_run *last = punch->count > 0 ? &punch->holes[punch->count - 1] : NULL;
@@ -187,13 +186,13 @@ bool spool_batch_begin(struct spool *spool, size_t first_length)
     return spool->write.run.count > 0;
 }
 
-struct spool_piece *spool_batch_add(struct spool *spool, void *bytes, size_t length, void *owner)
+struct spool_piece *spool_batch_add(struct spool *spool, struct spool_piece piece)
 {
     struct spool_write *write = &spool->write;
-    if (write->piece_count == SPOOL_MOST_PIECES || write->length + length + 1 > page_bytes(write->run.count))
+    if (write->piece_count == SPOOL_MOST_PIECES || write->length + piece.length + 1 > page_bytes(write->run.count))
         return NULL;
-    write->length += length + 1;
-    write->pieces[write->piece_count] = (struct spool_piece){bytes, length, owner};
+    write->length += piece.length + 1;
+    write->pieces[write->piece_count] = piece;
     return &write->pieces[write->piece_count++];
 }
 
@@ -234,7 +233,7 @@ static void finish_batch(struct spool *spool)
     }
     uint8_t *address = page_address(&spool->pages, write->run.first);
     for (size_t i = 0; i < write->piece_count; i++) {
-        spool->piece_done(spool->context, &write->pieces[i], kept ? address : NULL);
+        write->pieces[i].done(spool->context, &write->pieces[i], kept ? address : NULL);
         address += write->pieces[i].length + 1;
     }
     write->piece_count = 0;
@@ -278,5 +277,6 @@ void spool_retry(struct spool *spool)
 
 bool spool_is_busy(const struct spool *spool)
 {
-    return spool->writer.uncollected > 0 || spool->cache.reader.uncollected > 0 || spool->first_dead != NO_PAGE;
+    return spool->writer.uncollected > 0 || spool->cache.reader.uncollected > 0 ||
+           (spool->first_dead != NO_PAGE && !spool->keeps_dead);
 }

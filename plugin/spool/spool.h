@@ -12,15 +12,18 @@
 #define SPOOL_MOST_PIECES 8192
 #define SPOOL_MOST_HOLES 64
 
-/* A payload in a batch. Until the batch is done, `bytes` must stay as they are. */
+struct spool_piece;
+
+/* Tells what became of a piece: `address` is where it now lies, followed by a zero, or NULL if the write failed. */
+typedef void spool_piece_done(void *context, struct spool_piece *piece, uint8_t *address);
+
+/* A payload or a run in a batch. Until the batch is done, `bytes` must stay as they are. */
 struct spool_piece {
     void *bytes;
     size_t length;
     void *owner;
+    spool_piece_done *done;
 };
-
-/* Tells what became of a piece: `address` is where it now lies, followed by a zero, or NULL if the write failed. */
-typedef void spool_piece_done(void *context, struct spool_piece *piece, uint8_t *address);
 
 struct spool_write {
     struct job job;
@@ -47,12 +50,12 @@ struct spool {
     struct pages pages;
     struct cache cache;
     struct worker writer;
-    spool_piece_done *piece_done;
     void *context;
     uint64_t limit_bytes, batch_bytes;
     uint64_t journal_bytes; /* Another file's share of the limit */
     uint32_t charged_pages; /* Written, or promised to a buffer */
     uint32_t first_dead, last_dead;
+    bool keeps_dead; /* Another process is reading the file, as it was when this was set */
 
     struct spool_buffer *buffers; /* Those with pages in RAM */
     uint32_t buffer_count;
@@ -70,7 +73,6 @@ struct spool_settings {
     int file; /* The spool's from now on, whatever happens. With -1 nothing is ever written. */
     uint64_t limit_bytes, batch_bytes, cache_bytes;
     uint64_t buffer_bytes; /* The most that buffers will hold in RAM */
-    spool_piece_done *piece_done;
     void *context;
 };
 
@@ -86,7 +88,7 @@ uint64_t spool_room_bytes(const struct spool *spool);
 /* Begins a batch that has room for a first payload of this length, if no write is under way. */
 bool spool_batch_begin(struct spool *spool, size_t first_length);
 /* Returns NULL if it does not fit. */
-struct spool_piece *spool_batch_add(struct spool *spool, void *bytes, size_t length, void *owner);
+struct spool_piece *spool_batch_add(struct spool *spool, struct spool_piece piece);
 void spool_batch_write(struct spool *spool);
 /* Frees a payload at the address that its piece was given. */
 void spool_release(struct spool *spool, const uint8_t *address, size_t length);

@@ -42,7 +42,7 @@ static int open_spool(void **state)
     (void)state;
     seed[0] = seed[1] = seed[2] = 1;
     spool = spool_open(&(struct spool_settings){spool_file_create("."), LIMIT_BYTES, 512 * KILOBYTE, 256 * KILOBYTE,
-                                                64 * MEGABYTE, piece_done, NULL});
+                                                64 * MEGABYTE, NULL});
     return spool ? 0 : -1;
 }
 
@@ -78,7 +78,8 @@ static void write_waiting(void)
         if (!item->expected || item->address || item->in_batch)
             continue;
         begun = begun || spool_batch_begin(spool, item->length);
-        item->in_batch = begun && spool_batch_add(spool, item->expected, item->length, item);
+        item->in_batch =
+            begun && spool_batch_add(spool, (struct spool_piece){item->expected, item->length, item, piece_done});
     }
     if (begun)
         spool_batch_write(spool);

@@ -1,9 +1,8 @@
 /* Charges each session's entries to the budget, and decides who gives way when memory runs short. */
 #include "memory/host/private.h"
 
-/* Mosquitto's record of an entry with ours, and what ties a large one to its topic. Measured with glibc on 64 bits. */
+/* Mosquitto's record of an entry with ours. Measured with glibc on 64 bits. */
 #define ENTRY_BYTES 144
-#define TIES_BYTES 160
 /* Subscribers that are not behind hold at most this part of the budget between them. */
 #define SHARED_PART 16
 /* One round of shedding takes about a millisecond. */
@@ -65,17 +64,12 @@ bool backlog_allows(struct session *session, const struct mosquitto_entry_info *
     return true;
 }
 
-static uint64_t heap_bytes_of(const struct entry *entry)
-{
-    return ENTRY_BYTES + (entry->queued.lane == LANE_LARGE ? TIES_BYTES : 0);
-}
-
 void backlog_add(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info)
 {
     struct memory *memory = session->lanes->memory;
     uint64_t bytes = ENTRY_BYTES + (uint64_t)info->msg->payloadlen;
     entry->at_most_once = info->qos == 0;
-    memory->heap_bytes += heap_bytes_of(entry);
+    memory->heap_bytes += ENTRY_BYTES;
     memory->backlogged_sessions += session->memory->backlog_count++ == 0;
     session->memory->backlog_bytes += bytes;
     session->memory->backlog_qos0_bytes += entry->at_most_once ? bytes : 0;
@@ -86,7 +80,7 @@ void backlog_remove(struct session *session, const struct entry *entry, enum mos
     struct memory *memory = session->lanes->memory;
     uint64_t bytes = ENTRY_BYTES + (uint64_t)mosquitto_entry_message(entry)->payloadlen;
     bool acked = end == MOSQ_ENTRY_DELIVERED && !entry->at_most_once;
-    memory->heap_bytes -= heap_bytes_of(entry);
+    memory->heap_bytes -= ENTRY_BYTES;
     memory->backlogged_sessions -= --session->memory->backlog_count == 0;
     session->memory->backlog_bytes -= bytes;
     session->memory->backlog_qos0_bytes -= entry->at_most_once ? bytes : 0;

@@ -61,6 +61,7 @@ struct memory {
     struct spool *spool;
 
     uint64_t heap_bytes;
+    size_t tie_bytes;           /* What keeps waiting messages in order */
     uint64_t upload_heap_bytes; /* Of heap_bytes */
     uint64_t retained_bytes;    /* Of messages with the retain flag, wherever their payloads lie */
     uint64_t retained_messages; /* How many those are */
@@ -100,7 +101,7 @@ extern const struct module memory_module;
 /* The read cache is left out: it has its own place above the last mark. */
 static inline uint64_t memory_used(const struct memory *memory)
 {
-    return memory->heap_bytes + memory->spool->buffer_bytes + memory->bridge_bytes;
+    return memory->heap_bytes + memory->tie_bytes + memory->spool->buffer_bytes + memory->bridge_bytes;
 }
 
 /* Neither RAM nor spool has room. */

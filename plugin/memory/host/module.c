@@ -166,6 +166,11 @@ static void stop(struct lanes *lanes)
         spool_close(lanes->memory->spool);
 }
 
+static void on_began(struct session *session)
+{
+    session->sched->queue.tie_bytes = &session->lanes->memory->tie_bytes;
+}
+
 static void on_disconnected(struct session *session)
 {
     progress_disconnected(session);
@@ -184,6 +189,7 @@ const struct module memory_module = {
     .turn = turn,
     .published = pausing_settle_retained,
     .committed = acks_committed,
+    .began = on_began,
     .connected = progress_connected,
     .disconnected = on_disconnected,
     .ended = pausing_forget_blocker,

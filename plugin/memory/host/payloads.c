@@ -1,4 +1,4 @@
-/* Charges stored messages to the budget, and moves their payloads to the spool and back. */
+/* Charges stored messages to the budget, and moves their payloads to the spool. */
 #include <string.h>
 #include <utlist.h>
 
@@ -57,32 +57,7 @@ static void list(struct memory *memory, struct payload *payload)
     memory->spoolable_bytes += message_of(payload)->payloadlen;
 }
 
-static bool write_batch(struct memory *memory)
-{
-    if (memory->spoolable_bytes < SMALLEST_BATCH_BYTES ||
-        !spool_batch_begin(memory->spool, message_of(memory->spoolable)->payloadlen))
-        return false;
-    for (struct payload *payload; (payload = memory->spoolable);) {
-        struct mosquitto_base_msg *message = message_of(payload);
-        payload->piece = spool_batch_add(memory->spool, message->payload, message->payloadlen, message);
-        if (!payload->piece)
-            break;
-        unlist(memory, payload);
-    }
-    spool_batch_write(memory->spool);
-    return true;
-}
-
-/* The oldest payloads go, because a subscriber that keeps up wants the newest. */
-void payloads_spill(struct memory *memory)
-{
-    struct spool *spool = memory->spool;
-    bool due = memory_used(memory) >= memory->budget.spill_bytes || buffers_are_many(spool);
-    bool stuck = due && !spool->write.busy && !buffers_write_some(spool) && !write_batch(memory);
-    memory->cannot_spill = stuck || spool->failure;
-}
-
-void payloads_piece_done(void *context, struct spool_piece *piece, uint8_t *address)
+static void piece_done(void *context, struct spool_piece *piece, uint8_t *address)
 {
     struct memory *memory = context;
     struct mosquitto_base_msg *message = piece->owner;
@@ -100,6 +75,32 @@ void payloads_piece_done(void *context, struct spool_piece *piece, uint8_t *addr
     } else if (address) {
         spool_release(memory->spool, address, piece->length);
     }
+}
+
+static bool write_batch(struct memory *memory)
+{
+    if (memory->spoolable_bytes < SMALLEST_BATCH_BYTES ||
+        !spool_batch_begin(memory->spool, message_of(memory->spoolable)->payloadlen))
+        return false;
+    for (struct payload *payload; (payload = memory->spoolable);) {
+        struct mosquitto_base_msg *message = message_of(payload);
+        payload->piece = spool_batch_add(
+            memory->spool, (struct spool_piece){message->payload, message->payloadlen, message, piece_done});
+        if (!payload->piece)
+            break;
+        unlist(memory, payload);
+    }
+    spool_batch_write(memory->spool);
+    return true;
+}
+
+/* The oldest payloads go, because a subscriber that keeps up wants the newest. */
+void payloads_spill(struct memory *memory)
+{
+    struct spool *spool = memory->spool;
+    bool due = memory_used(memory) >= memory->budget.spill_bytes || buffers_are_many(spool);
+    bool stuck = due && !spool->write.busy && !buffers_write_some(spool) && !write_batch(memory);
+    memory->cannot_spill = stuck || spool->failure;
 }
 
 /* No loop runs yet, so there is nobody to keep waiting. */
@@ -159,52 +160,4 @@ bool payloads_release(void *lanes, void *payload)
     if (buffer)
         buffer_close(memory->spool, buffer);
     return buffer != NULL;
-}
-
-static ptrdiff_t note_result(struct session *reader, ptrdiff_t result)
-{
-    if (result == CACHE_NOT_YET && !reader->memory->reader_prev)
-        DL_APPEND2(reader->lanes->memory->readers, reader->memory, reader_prev, reader_next);
-    return result;
-}
-
-int64_t payloads_read(void *lanes, void *reader, const struct mosquitto_base_msg *message, uint32_t offset,
-                      const void **bytes)
-{
-    if (!bytes)
-        return payloads_prepare(reader, message);
-    struct cache *cache = &((struct lanes *)lanes)->memory->spool->cache;
-    ptrdiff_t result =
-        cache_read(cache, (const uint8_t *)message->payload + offset, message->payloadlen - offset, bytes);
-    return reader ? note_result(reader, result) : result;
-}
-
-bool payloads_check(void *lanes, const struct mosquitto_base_msg *message)
-{
-    return cache_check_now(&((struct lanes *)lanes)->memory->spool->cache, message->payload, message->payloadlen);
-}
-
-ptrdiff_t payloads_prepare(struct session *reader, const struct mosquitto_base_msg *message)
-{
-    if (!message->paged)
-        return 1;
-    struct cache *cache = &reader->lanes->memory->spool->cache;
-    return note_result(reader, cache_prepare(cache, message->payload, message->payloadlen));
-}
-
-void payloads_forget_reader(struct session *reader)
-{
-    if (reader->memory->reader_prev) {
-        DL_DELETE2(reader->lanes->memory->readers, reader->memory, reader_prev, reader_next);
-        reader->memory->reader_prev = NULL;
-    }
-}
-
-void payloads_wake_readers(struct memory *memory)
-{
-    for (struct memory_part *first; (first = memory->readers);) {
-        struct session *reader = first->session;
-        payloads_forget_reader(reader);
-        mosquitto_client_wake(reader->client);
-    }
 }

@@ -22,12 +22,13 @@ bool backlog_shed(struct memory *memory);
 void payloads_added(void *lanes, struct mosquitto_base_msg *message);
 void payloads_removed(void *lanes, struct mosquitto_base_msg *message);
 bool payloads_release(void *lanes, void *payload);
+/* Starts a write to the spool if one is due. */
+void payloads_spill(struct memory *memory);
+
+/* reading.c */
 int64_t payloads_read(void *lanes, void *reader, const struct mosquitto_base_msg *message, uint32_t offset,
                       const void **bytes);
 bool payloads_check(void *lanes, const struct mosquitto_base_msg *message);
-void payloads_piece_done(void *memory, struct spool_piece *piece, uint8_t *address);
-/* Starts a write to the spool if one is due. */
-void payloads_spill(struct memory *memory);
 void payloads_wake_readers(struct memory *memory);
 void payloads_forget_reader(struct session *reader);
 

@@ -83,7 +83,6 @@ bool memory_configure(struct memory *memory)
         .batch_bytes = memory->budget.batch_bytes,
         .cache_bytes = memory->budget.cache_bytes,
         .buffer_bytes = memory->budget.last_bytes + BUFFERS_WAITING * LARGEST_PACKET_BYTES,
-        .piece_done = payloads_piece_done,
         .context = memory,
     };
     if (!choose_folders(memory, &settings.file))
