@@ -1,6 +1,5 @@
 /* MQTT topic filters. */
-#ifndef LANES_BASE_FILTER_H
-#define LANES_BASE_FILTER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -15,5 +14,3 @@ bool filter_matches(const char *filter, const char *topic);
 
 /* The first of the filters that matches, or NULL. */
 const char *filters_match(const struct text_list *filters, const char *topic);
-
-#endif

@@ -1,6 +1,5 @@
 /* A pairing heap whose nodes live inside their owners, so that no operation allocates or fails. */
-#ifndef LANES_BASE_HEAP_H
-#define LANES_BASE_HEAP_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -30,5 +29,3 @@ static inline bool heap_holds(const struct heap *heap, const struct heap_node *n
 {
     return node->before || heap->least == node;
 }
-
-#endif

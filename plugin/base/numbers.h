@@ -1,6 +1,5 @@
 /* The lesser and the greater of two counts. Times have earlier() and later(). */
-#ifndef LANES_BASE_NUMBERS_H
-#define LANES_BASE_NUMBERS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ static inline uint64_t most(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
 }
-
-#endif

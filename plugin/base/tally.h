@@ -1,6 +1,5 @@
 /* A count of messages and of their bytes. */
-#ifndef LANES_BASE_TALLY_H
-#define LANES_BASE_TALLY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -20,5 +19,3 @@ static inline void lose(struct tally *tally, struct tally less)
     tally->messages -= less.messages;
     tally->bytes -= less.bytes;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Time as the clock-free code sees it: the caller supplies it. */
-#ifndef LANES_BASE_TIME_H
-#define LANES_BASE_TIME_H
+#pragma once
 
 #include <stdint.h>
 
@@ -32,5 +31,3 @@ static inline instant_t later(instant_t a, instant_t b)
 {
     return a > b ? a : b;
 }
-
-#endif

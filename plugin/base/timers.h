@@ -1,6 +1,5 @@
 /* Monotonic deadlines. They run at the start of the broker's write phase, where anything may be called. */
-#ifndef LANES_BASE_TIMERS_H
-#define LANES_BASE_TIMERS_H
+#pragma once
 
 #include "base/heap.h"
 #include "base/time.h"
@@ -34,5 +33,3 @@ static inline void timer_set_by(struct timers *timers, struct timer *timer, inst
 
 /* Fires those that are due, each once, and returns the next deadline or NEVER. */
 instant_t timers_run(struct timers *timers, instant_t now);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sizes and times as people write them, in any letter case, with or without a space before the unit. */
-#ifndef LANES_BASE_UNITS_H
-#define LANES_BASE_UNITS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,5 +22,3 @@ bool parse_duration(const char *text, duration_t *duration);
 /* In the largest unit that is exact, so that the text parses back to the same value. Both return `text`. */
 char *format_size(char text[UNIT_TEXT_SIZE], uint64_t bytes);
 char *format_duration(char text[UNIT_TEXT_SIZE], duration_t duration);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the metrics, the page and the log say about one bridge. */
-#ifndef LANES_BRIDGE_FIGURES_H
-#define LANES_BRIDGE_FIGURES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -52,5 +51,3 @@ static inline const char *bridge_state_name(enum bridge_state state)
     static const char *const names[] = {"down", "up", "catching_up", "ordinary"};
     return names[state];
 }
-
-#endif

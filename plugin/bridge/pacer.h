@@ -3,8 +3,7 @@
  * It measures the best recent delivery rate and the shortest round trip from the bridge's own acks, as BBR does
  * (Cardwell et al., 2016). The window is their product and half as much again: enough to fill the link, and so
  * little more that a live message finds only a short queue. */
-#ifndef LANES_BRIDGE_PACER_H
-#define LANES_BRIDGE_PACER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -51,5 +50,3 @@ double pacer_rate_bytes_per_s(const struct pacer *pacer);
 size_t pacer_batch_bytes(const struct pacer *pacer);
 /* How long silence may last, with this much in flight, before the far end counts as hung. */
 duration_t pacer_timeout(const struct pacer *pacer);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A sender numbers its messages, and sends those of one flow in order. So one number per flow, its mark, is all
  * that is needed to know a message that comes a second time. */
-#ifndef LANES_BRIDGE_RECEIVER_H
-#define LANES_BRIDGE_RECEIVER_H
+#pragma once
 
 #include "base/time.h"
 #include "bridge/figures.h"
@@ -77,5 +76,3 @@ void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now);
 instant_t receiver_ack_due(const struct receiver *receiver);
 /* `room` is how many messages of a backlog may be on their way. */
 void receiver_put_ack(struct receiver *receiver, struct wire_writer *writer, size_t frame_max_bytes, uint64_t room);
-
-#endif

@@ -1,7 +1,6 @@
 /* The sending half of a bridge: makes frames of the outbox's messages, and keeps each until the far end has settled
  * it. Live messages go first, and the bulk lane is sure of a quarter of the link. */
-#ifndef LANES_BRIDGE_SENDER_H
-#define LANES_BRIDGE_SENDER_H
+#pragma once
 
 #include "bridge/figures.h"
 #include "bridge/pacer.h"
@@ -83,5 +82,3 @@ size_t sender_batch_bytes(const struct sender *sender);
 uint64_t sender_remaining_bytes(const struct sender *sender);
 
 void outgoing_clear(struct outgoing *outgoing);
-
-#endif

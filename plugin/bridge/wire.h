@@ -1,6 +1,5 @@
 /* The frames of the bridge protocol, as docs/internals/bridge-protocol.md specifies them. */
-#ifndef LANES_BRIDGE_WIRE_H
-#define LANES_BRIDGE_WIRE_H
+#pragma once
 
 #include "outbox/message.h"
 
@@ -113,5 +112,3 @@ void wire_put_open(struct wire_writer *writer, uint64_t number, enum flow_lane l
                    const struct carried_message *message, const struct wire_position *position);
 void wire_put_slice(struct wire_writer *writer, uint64_t number, enum flow_lane lane, uint64_t offset,
                     struct span slice);
-
-#endif

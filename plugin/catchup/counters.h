@@ -1,6 +1,5 @@
 /* What catch-up has done for devices, broker-wide. */
-#ifndef LANES_CATCHUP_COUNTERS_H
-#define LANES_CATCHUP_COUNTERS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -20,5 +19,3 @@ struct catchup_counters {
     uint64_t batches_refused;
     uint64_t subscribers_passed_over;
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* Keeps, for each device, which of its records the broker has. The disk worker does the writing, so no call waits for
  * the disk but opening and closing. A write survives the death of the process; a power cut may undo the last ones. */
-#ifndef LANES_CATCHUP_CURSORS_H
-#define LANES_CATCHUP_CURSORS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -31,5 +30,3 @@ bool cursors_write(struct cursors *cursors);
 const char *cursors_error(const struct cursors *cursors);
 /* Writes what is left. False if that failed. */
 bool cursors_close(struct cursors *cursors, char error[CURSORS_ERROR_BYTES]);
-
-#endif

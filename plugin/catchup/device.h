@@ -3,8 +3,7 @@
  * Every message says which span of record numbers it covers, and the ledger says which are already published. So
  * messages may be lost, repeated or late, and each record is still published once. A pass asks for each gap in the
  * ledger in turn, the open one at the end last. Passes repeat, with a growing rest, until one leaves no gap. */
-#ifndef LANES_CATCHUP_DEVICE_H
-#define LANES_CATCHUP_DEVICE_H
+#pragma once
 
 #include "base/time.h"
 #include "catchup/counters.h"
@@ -91,5 +90,3 @@ size_t catchup_device_unpack(struct catchup_device *device, instant_t now);
 void catchup_device_expire(struct catchup_device *device, instant_t now);
 /* Subscribers have taken every record up to `number`, so the device may be told to delete them. */
 void catchup_device_settle(struct catchup_device *device, uint64_t number, instant_t now);
-
-#endif

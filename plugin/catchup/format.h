@@ -1,6 +1,5 @@
 /* The messages of docs/internals/catch-up-protocol.md: binary from the device, JSON to it. */
-#ifndef LANES_CATCHUP_FORMAT_H
-#define LANES_CATCHUP_FORMAT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -121,5 +120,3 @@ const char *catchup_reason_name(enum catchup_reason reason);
 size_t catchup_write_request(char text[CATCHUP_NOTICE_BYTES], const struct catchup_request *request);
 size_t catchup_write_refusal(char text[CATCHUP_NOTICE_BYTES], const struct catchup_refusal *refusal,
                              const struct catchup_header *header);
-
-#endif

@@ -3,8 +3,7 @@
  *     (0, 1200]        gap        (5000, 5042]
  *     before the outage           live since reconnecting
  */
-#ifndef LANES_CATCHUP_LEDGER_H
-#define LANES_CATCHUP_LEDGER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,5 +42,3 @@ struct catchup_span catchup_ledger_gap(const struct catchup_ledger *ledger, uint
 /* Makes `copy` the ledger without `numbers`, which it sorts. False if memory is short. */
 bool catchup_ledger_without(const struct catchup_ledger *ledger, uint64_t *numbers, size_t count,
                             struct catchup_ledger *copy);
-
-#endif

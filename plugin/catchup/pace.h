@@ -6,8 +6,7 @@
  *
  * Settling: a record is unsettled while it is in the queue of a subscriber that is not passed over. A crash would lose
  * it, so it is left out of the stored cursor. */
-#ifndef LANES_CATCHUP_PACE_H
-#define LANES_CATCHUP_PACE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -86,5 +85,3 @@ void catchup_pace_pass_over(struct catchup_pace *pace, struct catchup_follower *
 void catchup_pace_unsettled(const struct catchup_source *source, uint64_t *numbers);
 /* The source is going away, or its numbers are about to mean other records. */
 void catchup_pace_forget(struct catchup_source *source);
-
-#endif

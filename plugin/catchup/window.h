@@ -4,8 +4,7 @@
  * through the device, queues included, and the bytes that arrived meanwhile give the rate. The window doubles until it
  * meets a queue. After that it is the rate times one and a half shortest rounds, plus a little, which keeps the link
  * full behind a queue of half a round trip. That is all that a live record waits behind. */
-#ifndef LANES_CATCHUP_WINDOW_H
-#define LANES_CATCHUP_WINDOW_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,5 +42,3 @@ void catchup_window_granted(struct catchup_window *window, uint64_t old_credit_b
                             instant_t now);
 /* A batch came, after `received_bytes` of earlier ones. */
 void catchup_window_arrived(struct catchup_window *window, uint64_t received_bytes, size_t batch_bytes, instant_t now);
-
-#endif

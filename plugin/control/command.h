@@ -5,8 +5,7 @@
  *
  * Each command is checked whole before it runs. One that fails has "error" in place of "data" and changes nothing.
  * This uses cJSON's allocator, so it runs on the broker's thread only. */
-#ifndef LANES_CONTROL_COMMAND_H
-#define LANES_CONTROL_COMMAND_H
+#pragma once
 
 #include "status/json.h"
 #include "status/snapshot.h"
@@ -38,5 +37,3 @@ struct command_target {
 
 /* Runs a request's commands. Returns the response for the caller to free(), or NULL if out of memory. */
 char *command_run(const struct command_target *target, const char *request, size_t request_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* A thread that runs blocking jobs in order, so that the broker's loop never waits for a disk. */
-#ifndef LANES_DISK_WORKER_H
-#define LANES_DISK_WORKER_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -30,5 +29,3 @@ void worker_submit(struct worker *worker, struct job *job);
 struct job *worker_collect(struct worker *worker);
 /* Blocks until there is a job to collect, if there will be one. */
 void worker_wait(struct worker *worker);
-
-#endif

@@ -1,6 +1,5 @@
 /* The journal's SQLite file. One thread at a time may use it. */
-#ifndef LANES_JOURNAL_FILE_H
-#define LANES_JOURNAL_FILE_H
+#pragma once
 
 #include "journal/journal.h"
 
@@ -15,5 +14,3 @@ bool journal_file_commit(struct journal_file *file, struct journal_step *steps, 
                          char error[JOURNAL_ERROR_BYTES]);
 uint64_t journal_file_bytes(struct journal_file *file);
 void journal_free_rows(struct journal_step *step);
-
-#endif

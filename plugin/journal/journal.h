@@ -2,8 +2,7 @@
  *
  * The broker's thread collects steps. A thread of the journal's own carries out a whole group of them in one
  * transaction, in order, while the next group gathers: that is the group commit. */
-#ifndef LANES_JOURNAL_JOURNAL_H
-#define LANES_JOURNAL_JOURNAL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -118,5 +117,3 @@ bool journal_add(struct journal *journal, const struct journal_step *step, enum 
 /* Takes in a finished group, and starts the next if it is urgent or `flush` is set. Never blocks. */
 void journal_poll(struct journal *journal, bool flush);
 const struct journal_status *journal_status(const struct journal *journal);
-
-#endif

@@ -1,6 +1,5 @@
 /* What one measured quantity looks like on a calm link: its smoothed mean and mean deviation, as in RFC 6298. */
-#ifndef LANES_LINK_CALM_H
-#define LANES_LINK_CALM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,5 +28,3 @@ static inline double calm_limit(const struct calm *calm)
 {
     return calm->mean + 4.0 * calm->deviation;
 }
-
-#endif

@@ -10,8 +10,7 @@
  * Slow samples belong to a spell of congestion and leave the calm figures alone, until the spell is so old that
  * it is the new normal.
  */
-#ifndef LANES_LINK_ESTIMATE_H
-#define LANES_LINK_ESTIMATE_H
+#pragma once
 
 #include "base/time.h"
 #include "link/calm.h"
@@ -142,5 +141,3 @@ duration_t link_congested_for(const struct link_estimate *link, instant_t now);
 
 /* Whether the end of the congestion would go unseen, because only a large message can show it. */
 bool link_blind(const struct link_estimate *link, instant_t now);
-
-#endif

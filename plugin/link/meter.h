@@ -4,8 +4,7 @@
  * Time is the kernel's own count of how long it had data out and a window to send it in. So an idle sender, a stall
  * in the broker and a subscriber that has stopped reading all leave the estimate alone.
  */
-#ifndef LANES_LINK_METER_H
-#define LANES_LINK_METER_H
+#pragma once
 
 #include "link/estimate.h"
 
@@ -70,5 +69,3 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
 /* May be called at any time, and should be before a probe's ack is reported. Returns when to call it again, or NEVER.
  */
 instant_t meter_read(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, instant_t now);
-
-#endif

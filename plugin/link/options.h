@@ -1,6 +1,5 @@
 /* The options of probes that every session shares. */
-#ifndef LANES_LINK_OPTIONS_H
-#define LANES_LINK_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 
@@ -10,5 +9,3 @@ struct link_options {
 };
 
 extern const struct option link_options[];
-
-#endif

@@ -3,8 +3,7 @@
  * Starting the next large message only when that queue is nearly gone costs no rate, and spares small messages its
  * length.
  */
-#ifndef LANES_LINK_OWN_QUEUE_H
-#define LANES_LINK_OWN_QUEUE_H
+#pragma once
 
 #include "base/time.h"
 
@@ -22,5 +21,3 @@ struct own_queue_reading {
 
 /* How long the link stays busy with what it has, if nothing is added. */
 duration_t own_queue_length(struct own_queue *queue, const struct own_queue_reading *reading);
-
-#endif

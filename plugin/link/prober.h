@@ -2,8 +2,7 @@
  * When to probe one subscriber. The first probe goes out on subscribing, and one is outstanding at a time. Links are
  * metered: once the calm round trip is known, probes go out only within a minute of a large message.
  */
-#ifndef LANES_LINK_PROBER_H
-#define LANES_LINK_PROBER_H
+#pragma once
 
 #include "link/estimate.h"
 
@@ -44,5 +43,3 @@ void prober_acked(struct prober *prober);
 
 /* Until when a large message that restarted probing waits for the answer. In the past if none has to. */
 instant_t prober_awaited_until(const struct prober *prober, duration_t threshold);
-
-#endif

@@ -1,6 +1,5 @@
 /* Private to the estimate: what samples.c, which feeds it, shares with estimate.c, which reads it. */
-#ifndef LANES_LINK_SIGNALS_H
-#define LANES_LINK_SIGNALS_H
+#pragma once
 
 #include "link/estimate.h"
 
@@ -75,5 +74,3 @@ static inline bool transfers_slow(const struct link_estimate *link, instant_t no
 {
     return link->transfers.slow && now < link->transfers.slow_until;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A link's spells of congestion: the one going on, and how long the last few lasted. */
-#ifndef LANES_LINK_SPELLS_H
-#define LANES_LINK_SPELLS_H
+#pragma once
 
 #include "base/time.h"
 
@@ -40,5 +39,3 @@ struct spell_forecast {
     double mean_wait_s;
 };
 struct spell_forecast spells_forecast(const struct spells *spells, duration_t age, duration_t patience);
-
-#endif

@@ -1,6 +1,5 @@
 /* One connection's withheld acks, in the order in which they must leave [MQTT-4.6.0-2, MQTT-4.6.0-3]. */
-#ifndef LANES_MEMORY_ACK_GATE_H
-#define LANES_MEMORY_ACK_GATE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,5 +23,3 @@ bool ack_gate_push(struct ack_gate *gate, struct ack ack);
 const struct ack *ack_gate_next(const struct ack_gate *gate, uint64_t committed);
 void ack_gate_pop(struct ack_gate *gate);
 void ack_gate_clear(struct ack_gate *gate);
-
-#endif

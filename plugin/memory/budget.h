@@ -7,8 +7,7 @@
  * only at `ceiling`; from one that keeps to no window, at `budget`. The room up to `last` is kept for clients whose
  * own backlog cannot drain unless they may go on publishing.
  */
-#ifndef LANES_MEMORY_BUDGET_H
-#define LANES_MEMORY_BUDGET_H
+#pragma once
 
 #include "base/units.h"
 
@@ -33,5 +32,3 @@ struct budget budget_of(uint64_t budget_bytes);
 /* The least of the machine's RAM and the memory limits of this process's cgroup and its ancestors, v1 or v2.
  * `root` is put before each absolute path: "" outside tests. */
 uint64_t usable_memory_bytes(const char *root);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the memory budget and the spool report. Gauges, unless a comment says "ever". */
-#ifndef LANES_MEMORY_FIGURES_H
-#define LANES_MEMORY_FIGURES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,5 +16,3 @@ struct memory_figures {
     bool spool_failing;
     bool full; /* Neither RAM nor spool has room, so `overflow` applies */
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* The options of the budget and the spool. */
-#ifndef LANES_MEMORY_OPTIONS_H
-#define LANES_MEMORY_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 
@@ -20,5 +19,3 @@ struct memory_options {
 };
 
 extern const struct option memory_options[];
-
-#endif

@@ -8,8 +8,7 @@
  *   any of those --deadlock--> UNBLOCKED --no room, and MQTT 3--> REFUSING, until it disconnects
  *                <--untangled--
  */
-#ifndef LANES_MEMORY_PRESSURE_H
-#define LANES_MEMORY_PRESSURE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -67,5 +66,3 @@ static inline bool pressure_gives_way(const struct pressure *pressure)
 {
     return pressure->state >= PRESSURE_UNBLOCKED;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The plugin_opt_* settings. Each feature brings a table of rows, and the struct that they fill. */
-#ifndef LANES_OPTIONS_TABLE_H
-#define LANES_OPTIONS_TABLE_H
+#pragma once
 
 #include "options/types.h"
 
@@ -46,5 +45,3 @@ char *option_get(const struct option *option, const void *field, char text[UNIT_
 
 /* What may be shown of a value. */
 const char *option_shown(const struct option *option, const char *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kinds of value that an option can have. A feature may add its own. */
-#ifndef LANES_OPTIONS_TYPES_H
-#define LANES_OPTIONS_TYPES_H
+#pragma once
 
 #include "base/filter.h"
 #include "base/units.h"
@@ -49,5 +48,3 @@ bool option_store_text(const char *text, void *field);
 void option_release_text(void *field);
 bool option_append_text(const char *text, void *field);
 void option_release_list(void *field);
-
-#endif

@@ -1,6 +1,5 @@
 /* The outbox's own business: finding, numbering and listing its flows, and keeping their accounts. */
-#ifndef LANES_OUTBOX_FLOW_H
-#define LANES_OUTBOX_FLOW_H
+#pragma once
 
 #include "outbox/outbox.h"
 
@@ -52,5 +51,3 @@ static inline bool is_big(const struct parcel *parcel)
 {
     return parcel->body->bytes > OUTBOX_BIG_BYTES;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A message as a bridge carries it. */
-#ifndef LANES_OUTBOX_MESSAGE_H
-#define LANES_OUTBOX_MESSAGE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,5 +36,3 @@ static inline size_t carried_message_bytes(const struct carried_message *message
 {
     return message->topic.bytes + message->properties.bytes + message->payload.bytes;
 }
-
-#endif

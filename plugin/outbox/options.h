@@ -1,6 +1,5 @@
 /* The options of what waits for bridges. */
-#ifndef LANES_OUTBOX_OPTIONS_H
-#define LANES_OUTBOX_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 
@@ -10,5 +9,3 @@ struct outbox_options {
 };
 
 extern const struct option outbox_options[];
-
-#endif

@@ -10,8 +10,7 @@
  *
  * A flow is live while little of it waits and the link is up. Otherwise it is in the bulk lane. The flows of a lane
  * take turns, so after an outage a quiet topic is soon live again, however long the backlog of the others. */
-#ifndef LANES_OUTBOX_OUTBOX_H
-#define LANES_OUTBOX_OUTBOX_H
+#pragma once
 
 #include "outbox/parcel.h"
 
@@ -134,5 +133,3 @@ void outbox_fetched(struct outbox *outbox, uint32_t number, struct parcel *parce
 uint64_t outbox_fetch_ended(struct outbox *outbox, uint32_t number, enum fetch_end end);
 /* Moves all that waits in memory to the shelf. */
 void outbox_shelve(struct outbox *outbox);
-
-#endif

@@ -1,6 +1,5 @@
 /* A message on its way over a bridge. */
-#ifndef LANES_OUTBOX_PARCEL_H
-#define LANES_OUTBOX_PARCEL_H
+#pragma once
 
 #include <uthash.h>
 
@@ -46,5 +45,3 @@ struct parcel {
 };
 
 void parcel_free(struct parcel *parcel);
-
-#endif

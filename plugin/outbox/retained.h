@@ -1,8 +1,7 @@
 /* The newest retained message that a bridge has taken on each topic.
  *
  * Mosquitto offers a bridge every retained message again at each connection. With this table each crosses once. */
-#ifndef LANES_OUTBOX_RETAINED_H
-#define LANES_OUTBOX_RETAINED_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,5 +23,3 @@ struct retained *retained_find(struct retained *table, uint64_t key);
 struct retained *retained_find_or_add(struct retained **table, uint64_t key);
 void retained_remove(struct retained **table, struct retained *entry);
 void retained_clear(struct retained **table);
-
-#endif

@@ -4,8 +4,7 @@
  * Stock counts a message against max_queued_messages only after its in-flight window or, at QoS 0, its socket buffer
  * is full. We keep those messages in the queue instead, so they get the same free room here.
  */
-#ifndef LANES_SCHED_ALLOWANCE_H
-#define LANES_SCHED_ALLOWANCE_H
+#pragma once
 
 #include "base/tally.h"
 #include "session/limits.h"
@@ -38,5 +37,3 @@ bool allowance_running_out(const struct allowance *allowance, const struct sessi
 
 /* Messages are being held: what is queued now will not count against those that follow. */
 void allowance_excuse_held(struct allowance *allowance);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which lane a subscriber is sent from next. */
-#ifndef LANES_SCHED_CHOICE_H
-#define LANES_SCHED_CHOICE_H
+#pragma once
 
 #include "sched/allowance.h"
 #include "sched/policy.h"
@@ -46,5 +45,3 @@ struct choice {
 
 /* The large lane must not be empty. */
 struct choice choose(const struct situation *situation);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which lane a message takes, and which order rules apply to it. */
-#ifndef LANES_SCHED_CLASSIFY_H
-#define LANES_SCHED_CLASSIFY_H
+#pragma once
 
 #include "base/filter.h"
 #include "session/counters.h"
@@ -31,5 +30,3 @@ uint64_t order_hash(const char *name);
 /* `urgent` wins over `bulk`, and both over the size. `publisher` may be NULL. */
 struct message_class classify(const struct class_rules *rules, const char *topic, const char *publisher,
                               uint32_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The options of lanes, order and holding. */
-#ifndef LANES_SCHED_OPTIONS_H
-#define LANES_SCHED_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 #include "sched/classify.h"
@@ -12,5 +11,3 @@ struct sched_options {
 };
 
 extern const struct option sched_options[];
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether a subscriber's next large message starts now or is held. Each policy is a file, policy_NAME.c. */
-#ifndef LANES_SCHED_POLICY_H
-#define LANES_SCHED_POLICY_H
+#pragma once
 
 #include "link/prober.h"
 
@@ -55,5 +54,3 @@ struct policy_latencies {
 };
 struct policy_latencies policy_latencies(const struct policy_settings *settings, const struct link_estimate *link,
                                          uint32_t bytes, instant_t now);
-
-#endif

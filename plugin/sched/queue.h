@@ -13,8 +13,7 @@
  * Only a message that may be overtaken starts a chain, so small messages to a healthy subscriber cost one list
  * operation each. Every operation takes constant or logarithmic time.
  */
-#ifndef LANES_SCHED_QUEUE_H
-#define LANES_SCHED_QUEUE_H
+#pragma once
 
 #include "base/heap.h"
 #include "base/time.h"
@@ -97,5 +96,3 @@ void queue_remove(struct queue *queue, struct queue_entry *entry);
 
 /* When the longest-waiting message of a lane's front arrived; NEVER if none can be told. */
 instant_t queue_oldest(const struct queue *queue, enum lane lane);
-
-#endif

@@ -1,6 +1,5 @@
 /* What became of messages. For any subscriber, and in all: offered == delivered + discarded + still in the session. */
-#ifndef LANES_SESSION_COUNTERS_H
-#define LANES_SESSION_COUNTERS_H
+#pragma once
 
 #include "base/tally.h"
 #include "base/time.h"
@@ -52,5 +51,3 @@ struct wait_histogram {
 };
 
 void wait_histogram_add(struct wait_histogram *histogram, duration_t wait);
-
-#endif

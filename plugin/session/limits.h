@@ -1,6 +1,5 @@
 /* The limits that Mosquitto sets on one session's queue. */
-#ifndef LANES_SESSION_LIMITS_H
-#define LANES_SESSION_LIMITS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ struct session_limits {
     uint64_t socket_bytes; /* the most that the kernel would buffer for stock */
     bool online;
 };
-
-#endif

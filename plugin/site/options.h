@@ -1,6 +1,5 @@
 /* How many leading bits of an address name its site. */
-#ifndef LANES_SITE_OPTIONS_H
-#define LANES_SITE_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 
@@ -10,5 +9,3 @@ struct site_prefix {
 };
 
 extern const struct option site_options[];
-
-#endif

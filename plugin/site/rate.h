@@ -4,8 +4,7 @@
  * Left alone, TCP's slow start overflows the link's buffer. That drops the small messages of the subscribers that
  * wait, and a connection that has lost one skips slow start, so its own turn then takes several times as long.
  */
-#ifndef LANES_SITE_RATE_H
-#define LANES_SITE_RATE_H
+#pragma once
 
 #include "site/width.h"
 
@@ -27,5 +26,3 @@ void site_rate_sample(struct site_rate *rate, const struct site_width *width, co
 
 /* In bytes per second; 0 is no limit. */
 double site_rate_limit(const struct site_rate *rate, const struct site_width *width);
-
-#endif

@@ -3,8 +3,7 @@
  * A turn lasts until the peer has acknowledged the message. How many run at once is site/width.h's business,
  * and how fast site/rate.h's.
  */
-#ifndef LANES_SITE_SITE_H
-#define LANES_SITE_SITE_H
+#pragma once
 
 #include "base/heap.h"
 #include "site/rate.h"
@@ -68,5 +67,3 @@ double site_share(const struct site *site, const struct site_member *member);
 
 /* The next member whose turn has come, or NULL. The turn lapses at the next report. */
 struct site_member *site_grant(struct site *site);
-
-#endif

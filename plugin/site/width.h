@@ -11,8 +11,7 @@
  * A waiting subscriber's own round trip tells the same as a trial, sooner and at no cost: it shows the queue only
  * if it shares the link.
  */
-#ifndef LANES_SITE_WIDTH_H
-#define LANES_SITE_WIDTH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -78,5 +77,3 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
 
 /* A waiting subscriber's small message, sent at `sent_at`, took `delay` longer than its path's least round trip. */
 void site_width_neighbour(struct site_width *width, instant_t sent_at, duration_t delay);
-
-#endif

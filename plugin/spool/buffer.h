@@ -9,8 +9,7 @@
  * Before it is filled a buffer must be sure of room for all of it, on disk or in RAM. Otherwise several half-filled
  * ones could wait for each other for ever.
  */
-#ifndef LANES_SPOOL_BUFFER_H
-#define LANES_SPOOL_BUFFER_H
+#pragma once
 
 #include "spool/spool.h"
 
@@ -51,5 +50,3 @@ bool buffers_are_many(const struct spool *spool);
 /* For spool/spool.c. buffer_written() returns `error`, or one of its own. */
 int buffer_written(struct spool *spool, struct spool_buffer *buffer, struct page_run run, int error);
 void buffers_free_all(struct spool *spool);
-
-#endif

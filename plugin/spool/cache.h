@@ -3,8 +3,7 @@
  * A page is pinned only for the turn in which it arrives or is read. So a subscriber that stops in mid-message holds
  * nothing, and any number of readers make progress through a cache of any size.
  */
-#ifndef LANES_SPOOL_CACHE_H
-#define LANES_SPOOL_CACHE_H
+#pragma once
 
 #include "disk/worker.h"
 #include "spool/pages.h"
@@ -47,5 +46,3 @@ bool cache_turn(struct cache *cache);
 void cache_tick(struct cache *cache);
 bool cache_is_idle(const struct cache *cache);
 void cache_forget(struct cache *cache, uint32_t page);
-
-#endif

@@ -1,6 +1,5 @@
 /* The spool's one file. It has no name, so no other user can open it and no crash can leave it behind. */
-#ifndef LANES_SPOOL_FILE_H
-#define LANES_SPOOL_FILE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,5 +11,3 @@ int spool_file_create_temporary(const char **folder);
 
 bool spool_file_is_in_ram(int file);
 uint64_t spool_file_free_bytes(int file);
-
-#endif

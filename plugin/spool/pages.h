@@ -5,8 +5,7 @@
  * Payloads lie end to end across pages. A page is checked and freed as a whole. The mapping is for those who take a
  * payload's pointer, such as ACL plugins and the saving of mosquitto.db; sending goes through the read cache.
  */
-#ifndef LANES_SPOOL_PAGES_H
-#define LANES_SPOOL_PAGES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -89,5 +88,3 @@ static inline uint32_t page_at(const struct pages *pages, const void *address)
 {
     return (uint32_t)(((uintptr_t)address - (uintptr_t)pages->base) / SPOOL_PAGE_BYTES);
 }
-
-#endif

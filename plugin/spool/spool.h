@@ -3,8 +3,7 @@
  * Payloads get there in two ways. Those on the heap are gathered into a batch, and given a new address once it is
  * synced. A buffer (spool/buffer.h) has its address in the spool from the start. One write is under way at a time.
  */
-#ifndef LANES_SPOOL_SPOOL_H
-#define LANES_SPOOL_SPOOL_H
+#pragma once
 
 #include "spool/cache.h"
 
@@ -103,5 +102,3 @@ bool spool_is_busy(const struct spool *spool);
 /* For spool/buffer.c */
 void spool_start_write(struct spool *spool, struct page_run run, uint64_t length, struct spool_buffer *buffer);
 void spool_bury(struct spool *spool, struct page_run run);
-
-#endif

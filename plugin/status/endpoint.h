@@ -1,6 +1,5 @@
 /* Where the status server listens, and whom it answers. */
-#ifndef LANES_STATUS_ENDPOINT_H
-#define LANES_STATUS_ENDPOINT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,5 +36,3 @@ bool credential_is_valid(const char *credential);
 
 /* Whether an Authorization header holds this credential (RFC 7617). */
 bool credential_matches(const char *credential, const char *authorization_header);
-
-#endif

@@ -1,6 +1,5 @@
 /* The tables that name each figure once, for $SYS, for Prometheus and for JSON. These names are public. */
-#ifndef LANES_STATUS_FIGURES_H
-#define LANES_STATUS_FIGURES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,5 +27,3 @@ extern const struct figure broker_table[], subscriber_table[], site_table[], bri
 
 /* Writes the figure that lies in `figures` as a number, or returns false if it is not known. */
 bool figure_text(const struct figure *figure, const void *figures, char text[static FIGURE_TEXT_BYTES]);
-
-#endif

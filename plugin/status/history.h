@@ -1,6 +1,5 @@
 /* The last five minutes of the broker's totals, so that a page opened after trouble still shows it. */
-#ifndef LANES_STATUS_HISTORY_H
-#define LANES_STATUS_HISTORY_H
+#pragma once
 
 #include <stddef.h>
 
@@ -38,5 +37,3 @@ static inline const struct history_sample *history_at(const struct history *hist
 {
     return &history->ring[(history->added - history_count(history) + index) % HISTORY_SAMPLES];
 }
-
-#endif

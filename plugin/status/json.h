@@ -2,8 +2,7 @@
  *
  * Mosquitto points cJSON's allocator at its own, which counts without a lock. So no tree is built here: cJSON only
  * quotes strings, into our buffer. `name` is NULL for the top value and inside an array. */
-#ifndef LANES_STATUS_JSON_H
-#define LANES_STATUS_JSON_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -28,5 +27,3 @@ void json_literal(struct json *json, const char *name, const char *value);
 
 /* Closes the stream. Returns false if anything could not be written. */
 bool json_finish(struct json *json);
-
-#endif

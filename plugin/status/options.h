@@ -1,6 +1,5 @@
 /* The options of the status server. */
-#ifndef LANES_STATUS_OPTIONS_H
-#define LANES_STATUS_OPTIONS_H
+#pragma once
 
 #include "options/types.h"
 #include "status/endpoint.h"
@@ -11,5 +10,3 @@ struct status_options {
 };
 
 extern const struct option status_options[];
-
-#endif

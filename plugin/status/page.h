@@ -1,6 +1,5 @@
 /* The status page's files, which are built into the plugin. */
-#ifndef LANES_STATUS_PAGE_H
-#define LANES_STATUS_PAGE_H
+#pragma once
 
 struct page_file {
     const char *path, *content_type, *content;
@@ -8,5 +7,3 @@ struct page_file {
 
 /* The file with this URL path, or NULL. */
 const struct page_file *page_find(const char *path);
-
-#endif

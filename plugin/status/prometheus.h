@@ -1,6 +1,5 @@
 /* A snapshot in Prometheus's text format. Only the worst subscribers, sites and bridges get series of their own. */
-#ifndef LANES_STATUS_PROMETHEUS_H
-#define LANES_STATUS_PROMETHEUS_H
+#pragma once
 
 #include <stdio.h>
 
@@ -10,5 +9,3 @@
 
 /* Returns false if out of memory. */
 bool prometheus_write(FILE *stream, const struct snapshot *snapshot);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which subscribers a reader wants, and in what order. The page and the control commands share it. */
-#ifndef LANES_STATUS_QUERY_H
-#define LANES_STATUS_QUERY_H
+#pragma once
 
 #include "status/snapshot.h"
 
@@ -44,5 +43,3 @@ bool query_bridges(const struct query *query, const struct snapshot *snapshot, s
 
 /* NULL if there are none. */
 const struct subscriber_figures *query_worst_subscriber(const struct snapshot *snapshot);
-
-#endif

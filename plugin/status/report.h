@@ -1,6 +1,5 @@
 /* A snapshot as JSON. All but report_page() add members to an object that is already open. */
-#ifndef LANES_STATUS_REPORT_H
-#define LANES_STATUS_REPORT_H
+#pragma once
 
 #include "status/json.h"
 #include "status/query.h"
@@ -16,5 +15,3 @@ void report_only_subscriber(struct json *json, const struct snapshot *snapshot, 
 
 /* The whole of /status.json: the status, the subscribers, "siteCount", the worst "sites", "slowest" and "history". */
 void report_page(struct json *json, const struct snapshot *snapshot, const struct query *query);
-
-#endif

@@ -6,8 +6,7 @@
  *
  * The thread never sees the broker's state, an answer is never older than its request, and with no request neither
  * thread does anything. */
-#ifndef LANES_STATUS_SERVER_H
-#define LANES_STATUS_SERVER_H
+#pragma once
 
 #include "status/endpoint.h"
 #include "status/snapshot.h"
@@ -28,5 +27,3 @@ uint64_t server_ticket(const struct server *server);
 void server_deliver(struct server *server, struct snapshot *snapshot, uint64_t ticket);
 
 void server_close(struct server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* A copy of everything that is reported. It shares nothing with the broker, so any one thread may read it. */
-#ifndef LANES_STATUS_SNAPSHOT_H
-#define LANES_STATUS_SNAPSHOT_H
+#pragma once
 
 #include <stddef.h>
 #include <uthash.h>
@@ -94,5 +93,3 @@ uint64_t figures_discarded(const uint64_t discarded[DISCARD_REASON_COUNT]);
 
 /* The length of the longest prefix of whole UTF-8 characters that is at most `max_bytes` long. */
 size_t utf8_prefix_bytes(const char *text, size_t max_bytes);
-
-#endif

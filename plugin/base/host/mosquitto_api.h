@@ -2,8 +2,7 @@
  * Mosquitto's interface. What the patches add is weak, so that an unpatched broker can open the plugin far enough
  * to be told what is missing.
  */
-#ifndef LANES_BASE_HOST_MOSQUITTO_API_H
-#define LANES_BASE_HOST_MOSQUITTO_API_H
+#pragma once
 
 #include <mosquitto.h>
 #include <mosquitto/broker_delivery.h>
@@ -42,5 +41,3 @@
 
 /* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
 #define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)
-
-#endif

@@ -5,8 +5,7 @@
  *   out.c, in.c   messages on their way out, and from the far end
  *   stored.c      what the journal keeps of it
  *   report.c      figures and log lines */
-#ifndef LANES_BRIDGE_HOST_BRIDGE_H
-#define LANES_BRIDGE_HOST_BRIDGE_H
+#pragma once
 
 #include "bridge/receiver.h"
 #include "bridge/sender.h"
@@ -137,5 +136,3 @@ void report_abandoned(const struct bridge *bridge);
 void report_connected(struct bridge *bridge);
 instant_t report_review(struct bridge *bridge);
 void report_note_topic(char noted[NOTED_TOPIC_BYTES], struct span topic);
-
-#endif

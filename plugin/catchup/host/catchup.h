@@ -1,6 +1,5 @@
 /* Catch-up for devices that keep their own history. */
-#ifndef LANES_CATCHUP_HOST_CATCHUP_H
-#define LANES_CATCHUP_HOST_CATCHUP_H
+#pragma once
 
 #include <uthash.h>
 
@@ -116,5 +115,3 @@ void catchup_committed(struct lanes *lanes, uint64_t commit);
 bool catchup_check_text(struct catchup_bytes text, bool is_topic);
 enum catchup_outcome catchup_publish(struct catchup_device *protocol, const struct catchup_record *record,
                                      const struct catchup_origin *origin);
-
-#endif

@@ -1,6 +1,5 @@
 /* Takes requests on $CONTROL/lanes/v1 from the users that the configuration names, and answers each to its asker. */
-#ifndef LANES_CONTROL_HOST_CONTROL_H
-#define LANES_CONTROL_HOST_CONTROL_H
+#pragma once
 
 #include "control/command.h"
 #include "session/host/session.h"
@@ -17,5 +16,3 @@ extern const struct module control_module;
 void settings_write(void *lanes, const char *clientid, struct json *json);
 bool settings_change(void *lanes, const char *clientid, const struct setting *settings, size_t count,
                      char error[COMMAND_ERROR_BYTES]);
-
-#endif

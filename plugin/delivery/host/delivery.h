@@ -1,6 +1,5 @@
 /* A message's way through a session: admitted, chosen, acknowledged, removed. */
-#ifndef LANES_DELIVERY_HOST_DELIVERY_H
-#define LANES_DELIVERY_HOST_DELIVERY_H
+#pragma once
 
 #include "sched/host/sched.h"
 
@@ -44,5 +43,3 @@ enum wait_reason dispatch_wait_reason(const struct session *session);
 /* Whether the large lane waits by our choice, which dispatch_release() ends for what waits now. */
 bool dispatch_is_holding(const struct session *session);
 void dispatch_release(struct session *session);
-
-#endif

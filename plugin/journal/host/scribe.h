@@ -1,6 +1,5 @@
 /* Runs the journal from the broker's loop: opens it, polls it, charges it to the spool, and announces its commits. */
-#ifndef LANES_JOURNAL_HOST_SCRIBE_H
-#define LANES_JOURNAL_HOST_SCRIBE_H
+#pragma once
 
 #include "journal/journal.h"
 #include "memory/host/memory.h"
@@ -33,5 +32,3 @@ uint64_t scribe_new_id(struct scribe *scribe);
 bool scribe_has_room(const struct scribe *scribe, size_t bytes);
 /* Whether so much waits to be written that publishers must not be read from. */
 bool scribe_lags(const struct scribe *scribe);
-
-#endif

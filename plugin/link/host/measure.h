@@ -1,6 +1,5 @@
 /* Takes the samples for a session's link estimate: it sends the probes, times acks, and asks TCP. */
-#ifndef LANES_LINK_HOST_MEASURE_H
-#define LANES_LINK_HOST_MEASURE_H
+#pragma once
 
 #include "link/meter.h"
 #include "link/options.h"
@@ -88,5 +87,3 @@ void measure_sent(struct session *session, struct sent_message message, enum lan
 duration_t measure_acked(struct session *session, const struct entry *entry, bool large_waiting);
 /* The entry is about to be freed. */
 void measure_forget(struct session *session, const struct entry *entry);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory budget, the spool and back-pressure, as the rest of the plugin uses them. */
-#ifndef LANES_MEMORY_HOST_MEMORY_H
-#define LANES_MEMORY_HOST_MEMORY_H
+#pragma once
 
 #include <limits.h>
 
@@ -147,5 +146,3 @@ void memory_set_journal_bytes(struct memory *memory, uint64_t bytes);
 struct spool_buffer *memory_buffer_open(struct memory *memory, size_t length);
 /* Whether more may be written now. If not, stop the sender and ask again later; what is under way still fits. */
 bool memory_buffer_has_room(struct memory *memory, struct spool_buffer *buffer);
-
-#endif

@@ -1,6 +1,5 @@
 /* What this folder's files ask of each other. Those that take void pointers are Mosquitto's hooks. */
-#ifndef LANES_MEMORY_HOST_PRIVATE_H
-#define LANES_MEMORY_HOST_PRIVATE_H
+#pragma once
 
 #include "memory/host/memory.h"
 
@@ -70,5 +69,3 @@ void pausing_forget_blocker(struct session *session);
 void progress_connected(struct session *session, const mosquitto_property *properties);
 void progress_disconnected(struct session *session);
 int progress_idle_seconds(void *session);
-
-#endif

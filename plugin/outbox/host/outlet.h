@@ -1,7 +1,6 @@
 /* All that is kept for one bridge's far end: its outbox, on the journal. It outlives connections, sessions and
  * restarts. */
-#ifndef LANES_OUTBOX_HOST_OUTLET_H
-#define LANES_OUTBOX_HOST_OUTLET_H
+#pragma once
 
 #include "journal/host/scribe.h"
 #include "outbox/options.h"
@@ -103,5 +102,3 @@ static inline uint32_t packed_bytes(const mosquitto_property *properties)
 {
     return properties ? mosquitto_property_get_remaining_length(properties) : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A session's queue, the class of the message being published, and the policy that applies. */
-#ifndef LANES_SCHED_HOST_SCHED_H
-#define LANES_SCHED_HOST_SCHED_H
+#pragma once
 
 #include "sched/choice.h"
 #include "sched/options.h"
@@ -62,5 +61,3 @@ static inline uint32_t override_bit(const struct option *option)
 {
     return UINT32_C(1) << (option - sched_options);
 }
-
-#endif

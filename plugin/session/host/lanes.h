@@ -4,8 +4,7 @@
  * A feature calls those above it in the layout directly. It reaches those below it only through the events of
  * struct module, which they hear in the order of the table in plugin.c; or, for an ending, in reverse.
  */
-#ifndef LANES_SESSION_HOST_LANES_H
-#define LANES_SESSION_HOST_LANES_H
+#pragma once
 
 #include <time.h>
 
@@ -128,5 +127,3 @@ static inline int64_t calendar_ms(void)
     clock_gettime(CLOCK_REALTIME, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
-
-#endif

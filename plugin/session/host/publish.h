@@ -1,6 +1,5 @@
 /* The publish in progress. Mosquitto offers a message to all its subscribers in a row, and they share what is here. */
-#ifndef LANES_SESSION_HOST_PUBLISH_H
-#define LANES_SESSION_HOST_PUBLISH_H
+#pragma once
 
 #include "base/host/mosquitto_api.h"
 
@@ -32,5 +31,3 @@ void publish_end(struct lanes *lanes);
 
 /* The connected client that published the message, or NULL. */
 struct session *publisher_of(const struct mosquitto_base_msg *msg);
-
-#endif

@@ -1,6 +1,5 @@
 /* One client's session, online or not: the account of its messages, and a slot for each feature's part. */
-#ifndef LANES_SESSION_HOST_SESSION_H
-#define LANES_SESSION_HOST_SESSION_H
+#pragma once
 
 #include "session/host/lanes.h"
 #include "session/limits.h"
@@ -46,5 +45,3 @@ void session_count_discards(struct session *session, enum discard_reason reason,
 
 /* The value of the next user property with this name, for mosquitto_free(), or NULL. It moves `properties` on. */
 char *next_user_property(const mosquitto_property **properties, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the kernel can be told and asked about a client's socket. */
-#ifndef LANES_SESSION_HOST_SOCKET_H
-#define LANES_SESSION_HOST_SOCKET_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -37,5 +36,3 @@ bool socket_has_unread(int fd);
 
 /* The most that the kernel buffers for a socket that is left alone. */
 uint64_t socket_default_buffer_bytes(void);
-
-#endif

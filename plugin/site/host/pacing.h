@@ -1,6 +1,5 @@
 /* Groups connected sessions into sites by address, and follows their large transfers through TCP. */
-#ifndef LANES_SITE_HOST_PACING_H
-#define LANES_SITE_HOST_PACING_H
+#pragma once
 
 #include <netinet/in.h>
 #include <uthash.h>
@@ -44,5 +43,3 @@ void pacing_start(struct session *session, uint32_t bytes);
 
 /* A message with nothing of this session's ahead of it has just been acknowledged. */
 void pacing_round_trip(struct session *session, duration_t round_trip);
-
-#endif

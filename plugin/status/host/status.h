@@ -1,6 +1,5 @@
 /* Takes snapshots of the broker. A survey visits a few subscribers in each loop turn, so that no turn is long. */
-#ifndef LANES_STATUS_HOST_STATUS_H
-#define LANES_STATUS_HOST_STATUS_H
+#pragma once
 
 #include "session/host/session.h"
 #include "status/options.h"
@@ -53,5 +52,3 @@ struct snapshot *survey_now(struct lanes *lanes, const struct session *only);
 /* Keeps the retained topics under $SYS/broker/lanes/ up to date. As in Mosquitto, only changes are published. */
 void sys_topics_publish(struct sys_topic **topics, const struct snapshot *snapshot);
 void sys_topics_free(struct sys_topic **topics);
-
-#endif

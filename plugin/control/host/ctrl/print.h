@@ -1,6 +1,5 @@
 /* Prints the "data" of each command's response for a person to read. */
-#ifndef LANES_CTRL_PRINT_H
-#define LANES_CTRL_PRINT_H
+#pragma once
 
 #include <cjson/cJSON.h>
 
@@ -13,5 +12,3 @@ void print_released(const cJSON *data);
 
 /* One value, or a repeatable option's values. */
 void print_setting(const cJSON *setting, const char *separator);
-
-#endif
