@@ -6,6 +6,7 @@ other test reaches.
 
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -52,15 +53,11 @@ def test_a_publisher_is_paused_and_goes_on(make_broker, successor):
     watched = Watched(make_broker("max_inflight_messages 1", memory_budget="4MB", spool_limit=0, **successor))
     subscriber, publisher = watched.broker.connect(), watched.broker.connect()
     subscriber.subscribe("m")
-    sent = []
-
-    def publish_until_paused():
-        if len(publisher.controls) == len(sent):
-            sent.append(large(len(sent), 400_000))
-            publisher.send_publish("m", sent[-1])
-        publisher.receive_for(0.01)
-        return watched.metrics()["lanes_paused_publishers"]
-
-    wait_until(publish_until_paused, "the publisher to be paused")
-    assert [message.payload for message in subscriber.receive_many(len(sent))] == sent
+    sent = [large(number, 400_000) for number in range(60)]
+    with ThreadPoolExecutor() as threads:
+        # It waits for no ack, so only leaving its socket unread can stop it.
+        sending = threads.submit(lambda: [publisher.send_publish("m", payload) for payload in sent])
+        wait_until(lambda: watched.metrics()["lanes_paused_publishers"], "the publisher to be paused")
+        assert [message.payload for message in subscriber.receive_many(len(sent))] == sent
+        sending.result()
     publisher.read_until(lambda: len(publisher.controls) == len(sent), "the last ack")
