@@ -1,0 +1,231 @@
+"""How each intended difference is taken out of a comparison, and nothing else with it.
+
+Best, the script says the same to stock in other words, and the transcripts must then be equal. Otherwise an excuse gets
+one spell's two transcripts, and returns them without that difference.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .script import MOUNT_POINT, Script, Step
+from .seen import UNKNOWN_ALIAS, Content, Seen, will_serial
+from .spell import Spell
+
+Sides = tuple[list[Seen], list[Seen]]  # stock's and ours
+
+ACKS = ("PUBACK", "PUBREC", "PUBREL", "PUBCOMP")
+
+
+class Parted(Exception):
+    """An intended difference has left the two brokers in different states, so the rest cannot be compared."""
+
+
+def _messages(side: list[Seen]) -> list[Content]:
+    return [seen.message for seen in side if seen.message and not seen.resent]
+
+
+def _without(side: list[Seen], messages: set[Content]) -> list[Seen]:
+    return [seen for seen in side if seen.content not in messages]
+
+
+def _published(spell: Spell) -> list[dict[str, Any]]:
+    """By anyone so far, Wills included."""
+    steps = spell.script.steps[: spell.last + 1]
+    return [message for step in steps for message in step.get("messages", [step["will"]] if "will" in step else [])]
+
+
+def _may_lack(spell: Spell, side: list[Seen], message: Content) -> bool:
+    """Whether a message that one broker sent could, in the other, be waiting for acks still, or have ended waiting."""
+    if not spell.held or not spell.over:
+        return spell.held
+    sent_at = min(seen.step for seen in side if seen.message == message)
+    since = {step["do"] for step in spell.script.steps[sent_at + 1 : spell.last + 1]}
+    connacks = [seen for seen in side if seen.kind == "CONNACK" and seen.step > sent_at]
+    return (
+        any(seen.detail.startswith("00") for seen in connacks)  # no session is present
+        or ("wait" in since and "expires at" in message.properties)
+        or (bool(connacks) and ("acl" in spell.script.config or spell.asked("MaximumPacketSize")))
+        or ("restart" in since and not message.qos)
+    )
+
+
+def _each_connect(script: Script, edit: Callable[[Step], Step]) -> Script:
+    return replace(script, steps=[edit(step) if step["do"] == "connect" else step for step in script.steps])
+
+
+def packet_size(script: Script) -> Script:
+    def one_less(step: Step) -> Step:
+        limit = step.get("properties", {}).get("MaximumPacketSize")
+        return step | {"properties": step["properties"] | {"MaximumPacketSize": limit - 1}} if limit else step
+
+    return _each_connect(script, one_less)
+
+
+def will_delay(script: Script) -> Script:
+    def no_delay(step: Step) -> Step:
+        lasts = step.get("properties", {}).get("SessionExpiryInterval", step.get("keep"))
+        if lasts or "WillDelayInterval" not in step.get("will", {}).get("properties", {}):
+            return step
+        return step | {"will": step["will"] | {"properties": step["will"]["properties"] | {"WillDelayInterval": 0}}}
+
+    return _each_connect(script, no_delay)
+
+
+def will_on_time(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    """The cases that stock cannot be told: a later step ends the session, or a Will with a shorter delay is waiting."""
+    steps = spell.script.steps[: spell.last + 1]
+    delays = [step.get("will", {}).get("properties", {}).get("WillDelayInterval", 0) for step in steps]
+    serials = {message.serial for message in _messages(ours)}
+    for number, delay in enumerate(delays):
+        if delay and will_serial(number) in serials:
+            later = (step for step in steps[number + 1 :] if step.get("client") == steps[number]["client"])
+            if any(map(_ends_session, later)) or any(0 < other < delay for other in delays):
+                raise Parted
+    return stock, ours
+
+
+def _ends_session(step: Step) -> bool:
+    if step["do"] == "connect":
+        return not step.get("keep")
+    return bool(step.get("properties", {}).get("SessionExpiryInterval") == 0)
+
+
+def empty_frame(script: Script) -> Script:
+    nothing = {"do": "wait", "seconds": 0}
+    return replace(script, steps=[nothing if step["do"] == "empty_frame" else step for step in script.steps])
+
+
+def lost_alias(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    topics = {replace(message, topic=UNKNOWN_ALIAS): message for message in _messages(ours)}
+    return [
+        replace(seen, content=topics.get(seen.content, seen.content)) if seen.content else seen for seen in stock
+    ], ours
+
+
+def dup_flag(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    if spell.script.config.get("persistence") != "sqlite" or all(step["do"] != "restart" for step in spell.steps):
+        return stock, ours
+    return [replace(seen, detail=seen.detail or "DUP") if seen.resent else seen for seen in stock], ours
+
+
+def last_words(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    closes = {seen.step: place for place, seen in enumerate(stock) if seen.kind == "CLOSED"}
+    own = {
+        seen.message
+        for place, seen in enumerate(stock)
+        if seen.message and place < closes.get(seen.step, 0)
+        if spell.script.steps[seen.step].get("client") == spell.client or spell.is_own_will(seen.message)
+    }
+    # Stock wrote it after a WebSocket's close frame.
+    own |= {message for message in _messages(ours) if closes and not message.qos and spell.is_own_will(message)}
+    return _without(stock, own), _without(ours, own)
+
+
+def _surplus(stock: list[Seen], ours: list[Seen]) -> set[Content]:
+    return set(Counter(_messages(ours)) - Counter(_messages(stock)))
+
+
+def _part_if_ours_has_more(stock: list[Seen], ours: list[Seen]) -> None:
+    def others(side: list[Seen]) -> list[Seen]:
+        return [seen for seen in side if not seen.content]
+
+    if not _surplus(ours, stock) and others(stock) == others(ours):
+        raise Parted
+
+
+def qos0_room(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    if "max_queued_bytes" not in spell.settings and "max_inflight_bytes" not in spell.settings:
+        return stock, ours
+    if not any(seen.unacknowledged or (seen.message and seen.message.qos) for seen in stock):
+        return stock, ours
+    kept = {message for message in _surplus(stock, ours) if not message.qos}
+    return _without(stock, kept), _without(ours, kept)
+
+
+def all_retained(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    limited = any(spell.settings.get(name) for name in ("max_queued_messages", "max_queued_bytes"))
+    subscribed = any(step["do"] == "subscribe" and step["client"] == spell.client for step in spell.steps)
+    if limited and subscribed and any(message.retain for message in _messages(ours)) and _surplus(stock, ours):
+        _part_if_ours_has_more(stock, ours)
+    return stock, ours
+
+
+def freed_slot(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    denied = spell.script.config.get("neighbour") and any(one["topic"] == "m/secret" for one in _published(spell))
+    queued_qos0 = (
+        spell.settings.get("queue_qos0_messages") and len(list(spell.script.taken("connect", spell.client))) > 1
+    )
+    if (denied or queued_qos0 or spell.asked("MaximumPacketSize")) and _is_behind(stock, ours):
+        _part_if_ours_has_more(stock, ours)
+    return stock, ours
+
+
+def _is_behind(stock: list[Seen], ours: list[Seen]) -> bool:
+    """Whether ours sent a message that stock lacked, or sent only after acks had made room."""
+    if _surplus(stock, ours):
+        return True
+    widest = [max((seen.unacknowledged for seen in side if seen.message), default=0) for side in (stock, ours)]
+    return widest[0] < widest[1]
+
+
+def topic_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    in_stock, in_ours = _messages(stock), _messages(ours)
+    passing = {seen.message for seen in stock if seen.message and not seen.message.qos and seen.unacknowledged}
+    stayed = set()
+    for message in passing:
+        if in_ours.count(message) < in_stock.count(message):
+            if _may_lack(spell, stock, message) and _may_have_a_leader(spell, message):
+                stayed.add(message)
+        elif in_ours.count(message) == in_stock.count(message):
+            ahead = Counter(in_ours[: len(in_ours) - in_ours[::-1].index(message)])
+            ahead -= Counter(in_stock[: len(in_stock) - in_stock[::-1].index(message)])
+            if any(other.qos and _must_precede(other, message) for other in ahead):
+                stayed.add(message)
+    return _without(stock, stayed), _without(ours, stayed)
+
+
+def _may_have_a_leader(spell: Spell, message: Content) -> bool:
+    if message.serial < 0 or spell.settings.get("upgrade_outgoing_qos"):
+        return True
+    spellings = (message.topic, MOUNT_POINT + message.topic, message.topic.removeprefix(MOUNT_POINT))
+    return any(other.get("qos") and other["topic"] in spellings for other in _published(spell))
+
+
+def _must_precede(one: Content, other: Content) -> bool:
+    unknown = min(one.serial, other.serial) <= 0 or one.retain or other.retain
+    return other.serial < 0 or (one.topic == other.topic and (unknown or one.serial <= other.serial))
+
+
+def small_first(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    large_topics = {message.topic for message in _messages(stock + ours) if spell.is_large(message)}
+    if not (spell.held or spell.away) or not large_topics:
+        return stock, ours
+    uneven = {message for message in _surplus(stock, ours) if _may_lack(spell, ours, message)}
+    uneven |= {message for message in _surplus(ours, stock) if message.qos and _may_lack(spell, stock, message)}
+
+    def what_keeps_its_order(side: list[Seen]) -> list[Seen]:
+        """Each topic; the large messages; the topics that have none; and all that is not a delivery."""
+        firsts = [replace(seen, step=0) for seen in _without(side, uneven) if seen.message and not seen.resent]
+        lanes = [
+            ((spell.is_large(seen.message), seen.message.qos > 0), seen)
+            for seen in firsts
+            if seen.message and (spell.is_large(seen.message) or seen.message.topic not in large_topics)
+        ]
+        return [
+            *sorted(firsts, key=lambda seen: seen.message.topic if seen.message else ""),
+            *(seen for _, seen in sorted(lanes, key=lambda pair: pair[0])),
+            *(seen for seen in side if seen.kind not in ("PUBLISH", "PUBREL")),
+        ]
+
+    return what_keeps_its_order(stock), what_keeps_its_order(ours)
+
+
+def acks_first(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    may_pause = "memory_budget" in spell.script.config.get("lanes", {})
+
+    def place(seen: Seen) -> tuple[int, bool, bool, bool]:
+        return seen.step, seen.kind == "PUBREL", seen.kind not in ACKS, may_pause and seen.kind == "PUBREC"
+
+    return sorted(stock, key=place), sorted(ours, key=place)
