@@ -119,7 +119,7 @@ def last_words(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
         if spell.script.steps[seen.step].get("client") == spell.client or spell.is_own_will(seen.message)
     }
     # Stock wrote it after a WebSocket's close frame.
-    own |= {message for message in _messages(ours) if closes and not message.qos and spell.is_own_will(message)}
+    own |= {message for message in _messages(ours) if closes and spell.is_own_will(message)}
     return _without(stock, own), _without(ours, own)
 
 
