@@ -7,7 +7,8 @@ COPY dev ./
 RUN ./dev install build
 COPY . ./
 RUN cmake -S . -B /build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE="-O2 -DNDEBUG" \
-        -DLANES_TESTS=OFF -DWITH_LIB_CPP=OFF -DWITH_SYSTEMD=OFF -DHTTP_API_DIR=/usr/share/mosquitto/dashboard \
+        -DLANES_TESTS=OFF -DWITH_LIB_CPP=OFF -DWITH_SYSTEMD=OFF -DWITH_WRAP=OFF -DWITH_DLT=OFF \
+        -DHTTP_API_DIR=/usr/share/mosquitto/dashboard \
     && cmake --build /build \
     && cmake --install /build --strip --prefix /image/usr >/dev/null \
     && mv /image/usr/etc /image/etc \
@@ -19,8 +20,8 @@ LABEL org.opencontainers.image.title="mosquitto-lanes" \
       org.opencontainers.image.licenses="EPL-2.0 OR BSD-3-Clause"
 RUN apt-get -qq update \
     && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends \
-        ca-certificates libcjson1 libedit2 libmicrohttpd12 libsqlite3-0 libssl3 libwebsockets17 libxxhash0 tzdata \
-        >/dev/null \
+        ca-certificates libatomic1 libcjson1 libedit2 libmicrohttpd12 libsqlite3-0 libssl3 libwebsockets17 libxxhash0 \
+        tzdata >/dev/null \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1883 mosquitto \
     && useradd --uid 1883 --gid 1883 --no-create-home --home-dir /var/empty --shell /usr/sbin/nologin mosquitto \

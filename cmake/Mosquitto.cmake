@@ -2,6 +2,8 @@
 #   mosquitto_headers   its public headers
 #   stock               a target that installs unpatched Mosquitto, built the same way, into stock/
 
+include(CheckCSourceCompiles)
+include(CMakeDependentOption)
 include(ExternalProject)
 include(FetchMosquitto)
 include(PatchMosquitto)
@@ -22,12 +24,18 @@ if(SYSTEMD_LIBRARY)
 else()
     option(WITH_SYSTEMD "Tell systemd when the broker is ready" OFF)
 endif()
+find_library(WRAP_LIBRARY wrap)
+find_library(DLT_LIBRARY dlt)
+cmake_dependent_option(WITH_WRAP "Heed /etc/hosts.allow and /etc/hosts.deny, as Debian's build does" ON WRAP_LIBRARY OFF)
+cmake_dependent_option(WITH_DLT "Offer `log_dest dlt`, as Debian's build does" ON DLT_LIBRARY OFF)
 option(WITH_TLS "Build with OpenSSL" ON)
 option(WITH_WEBSOCKETS "Serve MQTT over WebSockets (needs WITH_TLS)" ${WITH_TLS})
 option(WITH_DOCS "Build Mosquitto's man pages (needs xsltproc and DocBook)" OFF)
 option(WITH_PLUGIN_EXAMPLES "Build Mosquitto's example plugins" OFF)
+cmake_dependent_option(LANES_HARDEN "Harden the programs of a build without tests" ON "NOT LANES_TESTS" OFF)
 set(HTTP_API_DIR "" CACHE STRING "The dashboard that a broker with no configured listener serves")
 
+set(WITH_ADNS OFF) # patches/src/resolve.c does its job, and for every kind of bridge
 set(WITH_TESTS OFF) # test/upstream runs the broker's suite without GoogleTest
 set(WITH_LTO OFF) # it is set on an interface target, where it has no effect but a slow check
 set(CMAKE_DISABLE_FIND_PACKAGE_argon2 ON) # linked when found, but never called
@@ -37,7 +45,29 @@ else()
     set(WITH_WEBSOCKETS_BUILTIN ON)
 endif()
 
+# The core of what Debian builds its packages with.
+if(LANES_HARDEN)
+    set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+    add_compile_options(-fstack-protector-strong)
+    add_link_options(LINKER:-z,relro,-z,now)
+endif()
+
+# Some 32-bit processors have no 64-bit atomic instructions.
+check_c_source_compiles("_Atomic long long n; int main(void) { return (int)n++; }" HAVE_NATIVE_ATOMICS)
+if(NOT HAVE_NATIVE_ATOMICS)
+    link_libraries(atomic)
+endif()
+
 add_subdirectory("${MOSQUITTO_PATCHED}" mosquitto/build)
+find_package(Threads REQUIRED)
+target_link_libraries(mosquitto PRIVATE Threads::Threads)
+if(LANES_HARDEN)
+    target_compile_options(mosquitto PRIVATE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+endif()
+if(WITH_WRAP) # Mosquitto's own USE_LIBWRAP does not configure.
+    target_link_libraries(mosquitto PRIVATE "${WRAP_LIBRARY}")
+    target_compile_definitions(mosquitto PRIVATE WITH_WRAP)
+endif()
 install(DIRECTORY "${MOSQUITTO_PATCHED}/dashboard/src/" DESTINATION "${CMAKE_INSTALL_DATADIR}/mosquitto/dashboard")
 
 # Never built: it tells clang-tidy and editors how the files of patches/src/ are compiled.

@@ -1,12 +1,5 @@
-/*
-Copyright (c) 2026 The Mosquitto Lanes authors
-
-All rights reserved. This program and the accompanying materials
-are made available under the terms of the Eclipse Public License 2.0
-and Eclipse Distribution License v1.0 which accompany this distribution.
-
-SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
-*/
+/* Copyright (c) 2026 The Mosquitto Lanes authors
+ * SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause */
 
 /* Lets a scheduler plugin carry a bridge's messages by a protocol of its own. */
 
@@ -177,13 +170,16 @@ int carrier__route_qos2(struct mosquitto *context, struct mosquitto__base_msg *b
 	bool early = hash != 0;
 
 	db__message_store_find(context, mid, &found);
-	if(found ? strcmp(found->base_msg->data.topic, CARRIER_RECEIPT) != 0 : !early){
+	if(!found && !early){
 		return MOSQ_ERR_PLUGIN_DEFER;
 	}
 	hash = digest(digest(hash + msg->payloadlen, msg->topic, strlen(msg->topic)), msg->payload, msg->payloadlen < 4096 ? msg->payloadlen : 4096);
+	/* The digest alone tells a resend, since version 0.1.0 stored receipts under another topic. */
 	if(found && found->base_msg->data.payloadlen == sizeof(hash) && !memcmp(found->base_msg->data.payload, &hash, sizeof(hash))){
 		db__msg_store_free(base_msg);
 		return send__pubrec(context, mid, 0, NULL);
+	}else if(found && strcmp(found->base_msg->data.topic, CARRIER_RECEIPT)){
+		return MOSQ_ERR_PLUGIN_DEFER;
 	}else if(found){
 		db__message_remove_incoming(context, mid);
 	}

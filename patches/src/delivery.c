@@ -1,12 +1,5 @@
-/*
-Copyright (c) 2026 The Mosquitto Lanes authors
-
-All rights reserved. This program and the accompanying materials
-are made available under the terms of the Eclipse Public License 2.0
-and Eclipse Distribution License v1.0 which accompany this distribution.
-
-SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
-*/
+/* Copyright (c) 2026 The Mosquitto Lanes authors
+ * SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause */
 
 /* Sessions and their messages, when a scheduler plugin chooses the order. */
 
@@ -287,6 +280,18 @@ void delivery__acked(struct mosquitto *context, struct mosquitto__client_msg *cl
 }
 
 
+/* Acks in order lengthen the run of free ids, so even a full window needs no search. */
+static void free_mid(struct delivery_data *d, uint16_t mid)
+{
+	if(d->free_mid_count == 0){
+		d->free_mid_first = mid;
+	}
+	if(mid == (uint16_t)(d->free_mid_first + d->free_mid_count) && d->free_mid_count < UINT16_MAX){
+		d->free_mid_count++;
+	}
+}
+
+
 bool delivery__acked_direct(struct mosquitto *context, uint16_t mid)
 {
 	if(mid == 0 || mid != context->delivery.direct_mid){
@@ -294,6 +299,7 @@ bool delivery__acked_direct(struct mosquitto *context, uint16_t mid)
 	}
 	context->delivery.direct_mid = 0;
 	context->delivery.unacked--;
+	free_mid(&context->delivery, mid);
 	db.scheduler->acked(context->delivery.session, NULL);
 	mosquitto_client_wake(context);
 	return true;
@@ -309,6 +315,7 @@ void delivery__removed(struct mosquitto *context, struct mosquitto__client_msg *
 		}
 		if(ON_WIRE(client_msg) && context->delivery.live){
 			context->delivery.unacked--;
+			free_mid(&context->delivery, client_msg->data.mid);
 		}
 		if(end == MOSQ_ENTRY_DROPPED){
 			count_dropped(context);

@@ -1,12 +1,5 @@
-/*
-Copyright (c) 2026 The Mosquitto Lanes authors
-
-All rights reserved. This program and the accompanying materials
-are made available under the terms of the Eclipse Public License 2.0
-and Eclipse Distribution License v1.0 which accompany this distribution.
-
-SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause
-*/
+/* Copyright (c) 2026 The Mosquitto Lanes authors
+ * SPDX-License-Identifier: EPL-2.0 OR BSD-3-Clause */
 
 /* Messages that a plugin takes from a client, and publishes in its name. */
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .exceptions import CANNOT_HOLD_WITH_PLUGIN, FAIL_ON_STOCK, NOT_IN_THE_SUITE
+from .exceptions import CANNOT_HOLD_WITH_PLUGIN, EXPECT_A_FAULT, FAIL_ON_STOCK, NOT_IN_THE_SUITE
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("LANES_BUILD", HERE.parents[1] / "build"))
@@ -39,6 +39,8 @@ class Case:
 
     @property
     def excuse(self) -> str | None:
+        if self.broker != "stock" and self.name in EXPECT_A_FAULT:
+            return EXPECT_A_FAULT[self.name]
         return CANNOT_HOLD_WITH_PLUGIN.get(self.name) if self.broker == "plugin" else None
 
     @property

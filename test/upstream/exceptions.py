@@ -16,6 +16,15 @@ FAIL_ON_STOCK = {
     "15-persist-client-v5-0": "it often loses a race with the broker, and Debian disables it",
 }
 
+# These expect a fault that a patch fixes, so they must fail on our broker.
+EXPECT_A_FAULT = {
+    "07-will-delay": "it expects a Will to wait although Session Expiry 0 has ended its session",
+    "07-will-delay-reconnect": "it expects no Will although Session Expiry 0 has ended its session",
+    "07-will-delay-recover": "it expects no Will although a clean start has ended its session",
+    "12-prop-maximum-packet-size-publish-qos1": "it expects a packet of 41 bytes under a limit of 40",
+    "12-prop-maximum-packet-size-publish-qos2": "it expects a packet of 41 bytes under a limit of 40",
+}
+
 # These must fail with the plugin, which also proves that it is loaded.
 CANNOT_HOLD_WITH_PLUGIN = {
     "15-persist-client-will": "it expects a resend after a restart to lack the DUP flag, which MQTT requires",
