@@ -28,7 +28,7 @@ static uint64_t clamp(double value, uint64_t least, uint64_t most)
 
 double pacer_rate_bytes_per_s(const struct pacer *pacer)
 {
-    return pacer->rates[0] > pacer->rates[1] ? pacer->rates[0] : pacer->rates[1];
+    return rate_recent(&pacer->rate);
 }
 
 size_t pacer_batch_bytes(const struct pacer *pacer)
@@ -62,23 +62,22 @@ bool pacer_has_room(const struct pacer *pacer, bool live)
 
 void pacer_blocked(struct pacer *pacer)
 {
-    pacer->limited_until_bytes = pacer->delivered_bytes + pacer->in_flight_bytes;
+    pacer->limited_until_bytes = pacer->delivered.bytes + pacer->in_flight_bytes;
 }
 
 struct pacer_stamp pacer_sent(struct pacer *pacer, size_t bytes, bool busy, instant_t now)
 {
     if (pacer->in_flight_bytes == 0)
-        pacer->delivered_at = pacer->delivered_sent_at = now;
+        pacer->delivered.at = pacer->delivered_sent_at = now;
     if (!busy)
         pacer->idle_at = now;
     struct pacer_stamp stamp = {
         .sent_at = now,
-        .delivered_at = pacer->delivered_at,
+        .delivered = pacer->delivered,
         .delivered_sent_at = pacer->delivered_sent_at,
         .busy = busy && pacer->shortest > 0 && pacer->delivered_sent_at > pacer->idle_at && pacer->in_flight_bytes > 0,
-        .delivered_bytes = pacer->delivered_bytes,
         .bytes = (uint32_t)bytes,
-        .window_limited = pacer->delivered_bytes < pacer->limited_until_bytes,
+        .window_limited = pacer->delivered.bytes < pacer->limited_until_bytes,
         .unqueued = pacer->draining && pacer->in_flight_bytes <= half_of_path_bytes(pacer),
     };
     if (stamp.unqueued) {
@@ -106,24 +105,21 @@ static void measure(struct pacer *pacer, const struct pacer_stamp *stamp, instan
     /* An idle sender is not a slow link: only a full window or a full link can lower the rate. */
     if ((stamp->window_limited || (stamp->busy && sees_queue(pacer))) &&
         now - pacer->period_began > later(RATE_PERIOD, RATE_PERIOD_ROUND_TRIPS * pacer->shortest)) {
-        pacer->rates[1] = pacer->rates[0];
-        pacer->rates[0] = 0;
+        rate_begin_period(&pacer->rate);
         pacer->period_began = now;
     }
+    pacer->delivered = (struct rate_mark){now, pacer->delivered.bytes + stamp->bytes};
+    struct rate_sample sample = rate_between(stamp->delivered, pacer->delivered);
     /* Acks that were held up and come in a bunch show no more speed than the frames were sent with. */
-    duration_t span = later(now - stamp->delivered_at, stamp->sent_at - stamp->delivered_sent_at);
-    double rate = (double)(pacer->delivered_bytes - stamp->delivered_bytes) / to_seconds(later(span, 1));
-    if (rate > pacer->rates[0])
-        pacer->rates[0] = rate;
-    pacer->delivered_at = now;
+    sample.elapsed = later(sample.elapsed, stamp->sent_at - stamp->delivered_sent_at);
+    rate_add(&pacer->rate, sample);
     pacer->delivered_sent_at = stamp->sent_at;
 }
 
 void pacer_acked(struct pacer *pacer, const struct pacer_stamp *stamp, instant_t now)
 {
-    bool window_was_full = pacer->delivered_bytes < pacer->limited_until_bytes;
+    bool window_was_full = pacer->delivered.bytes < pacer->limited_until_bytes;
     pacer->in_flight_bytes -= stamp->bytes;
-    pacer->delivered_bytes += stamp->bytes;
     measure(pacer, stamp, now);
 
     /* A full window doubles each round trip until a queue shows, and never grows faster than that. */

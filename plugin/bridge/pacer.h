@@ -8,15 +8,15 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/time.h"
+#include "base/rate.h"
 
 #define PACER_WINDOW_MAX_BYTES (8 << 20)
 
 /* What was known when a frame left. */
 struct pacer_stamp {
     instant_t sent_at;
-    instant_t delivered_at, delivered_sent_at;
-    uint64_t delivered_bytes;
+    struct rate_mark delivered;
+    instant_t delivered_sent_at;
     uint32_t bytes;
     bool window_limited;
     bool busy;     /* There was more to send for a whole round trip, be it the window or the socket that held it back */
@@ -26,10 +26,10 @@ struct pacer_stamp {
 struct pacer {
     uint64_t window_bytes;
     uint64_t in_flight_bytes;
-    uint64_t delivered_bytes;
-    instant_t delivered_at, delivered_sent_at; /* Of the last frame acknowledged */
-    uint64_t limited_until_bytes;              /* The window counts as full until so much is delivered */
-    double rates[2];                           /* Bytes a second: the best of this period, and of the last */
+    struct rate_mark delivered; /* With the last frame acknowledged */
+    instant_t delivered_sent_at;
+    uint64_t limited_until_bytes; /* The window counts as full until so much is delivered */
+    struct rate rate;
     instant_t period_began;
     instant_t idle_at;   /* When a frame last left with nothing waiting behind it */
     duration_t shortest; /* 0 until measured */

@@ -53,8 +53,7 @@ void catchup_window_granted(struct catchup_window *window, uint64_t old_credit_b
     if (window->in_round)
         return;
     window->in_round = true;
-    window->round_start = now;
-    window->round_start_bytes = received_bytes;
+    window->round_start = (struct rate_mark){now, received_bytes};
     window->round_mark_bytes = old_credit_bytes;
 }
 
@@ -81,25 +80,24 @@ void catchup_window_arrived(struct catchup_window *window, uint64_t received_byt
         return;
     window->in_round = false;
 
-    duration_t round = later(now - window->round_start, 1);
-    learn_shortest_round(window, round);
+    struct rate_mark end = {later(now, window->round_start.at + 1), received_bytes + batch_bytes};
+    struct rate_sample round = rate_between(window->round_start, end);
+    learn_shortest_round(window, round.elapsed);
     /* A request's first round carries one batch, whatever the link could do. */
     if (received_bytes == 0)
         return;
 
-    double round_bytes = (double)(received_bytes + batch_bytes - window->round_start_bytes);
-    double sample = round_bytes / to_seconds(round);
-    /* The better of two rounds, so that one lost packet does not halve the window. */
-    double bytes_per_s = sample > window->last_bytes_per_s ? sample : window->last_bytes_per_s;
-    window->last_bytes_per_s = sample;
-    window->met_queue |= round > window->shortest_round * 5 / 4 + JITTER;
+    rate_begin_period(&window->rate);
+    rate_add(&window->rate, round);
+    double bytes_per_s = rate_recent(&window->rate);
+    window->met_queue |= round.elapsed > window->shortest_round * 5 / 4 + JITTER;
 
     double old_bytes = (double)window->window_bytes;
     /* The constant evens out devices that share a link, and lifts a small window that Nagle's algorithm slows. */
     double new_bytes = bytes_per_s * to_seconds(target_round(window)) + BATCH_MIN_BYTES;
     /* The rate shows a larger window only two rounds later, which is too slow for a start. A round far below the window
      * was held back by subscribers, and says nothing for a larger one. */
-    if (!window->met_queue && 4 * round_bytes >= old_bytes)
+    if (!window->met_queue && 4 * round.bytes >= window->window_bytes)
         new_bytes = 2 * old_bytes;
     else if (new_bytes > CAREFUL_GROWTH * old_bytes)
         new_bytes = CAREFUL_GROWTH * old_bytes;

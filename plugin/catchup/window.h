@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/time.h"
+#include "base/rate.h"
 
 /* Linux's default limit on a socket's send buffer: a larger window would not reach the link. */
 #define CATCHUP_WINDOW_MAX_BYTES ((size_t)4 << 20)
@@ -21,15 +21,14 @@ struct catchup_window {
     size_t window_bytes;
     size_t batch_bytes;
 
-    double last_bytes_per_s;
+    struct rate rate; /* A round is a period, so that one lost packet does not halve the window */
     duration_t shortest_round; /* 0 until one is measured */
     duration_t shortest_late_round;
     int late_rounds;
     bool met_queue;
 
     bool in_round;
-    instant_t round_start;
-    uint64_t round_start_bytes; /* Received when the round began */
+    struct rate_mark round_start;
     uint64_t round_mark_bytes;  /* A batch that starts here or later ends it */
 };
 
