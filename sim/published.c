@@ -97,8 +97,7 @@ struct outcome published_run(const struct setting *setting, const struct round_t
     link_init(&link);
     link_set_threshold(&link, settings.threshold_l);
     /* Knowing no rate, the estimate scales a probe by the square root of the sizes' ratio. */
-    struct policy_question question = {.bytes = (uint32_t)(PROBE_BYTES * setting->scale * setting->scale),
-                                       .large_waiting = 1};
+    struct policy_question question = {.bytes = (uint32_t)(PROBE_BYTES * setting->scale * setting->scale)};
     size_t interval_s = (size_t)setting->large_interval_s;
     size_t *arrivals = resize(NULL, duration_s / interval_s + 1, sizeof *arrivals);
     size_t waiting = 0, held = 0;

@@ -126,8 +126,7 @@ static instant_t held_until(struct run *run)
 {
     struct policy_question question = {.bytes = run->large.bytes,
                                        .waiting_since = due_at(&run->large, run->large.sent),
-                                       .small_per_s = 1 / run->setting->small_interval_s,
-                                       .large_waiting = (uint32_t)(run->large_seen - run->large.sent)};
+                                       .small_per_s = 1 / run->setting->small_interval_s};
     if (run->prober.outstanding)
         run->meter_due = meter_read(&run->meter, &run->link, &run->tcp.reading, run->now);
     instant_t awaited = prober_awaited_until(&run->prober, link_threshold(&run->link, run->policy.threshold_l));

@@ -185,6 +185,5 @@ void tcp_advance(struct tcp *tcp, instant_t now)
             on_ack(tcp, &flight);
         send_what_fits(tcp);
     }
-    tcp->reading.window_segments = (uint32_t)tcp->window;
     tcp->reading.window_bytes = (uint64_t)tcp->window * SEGMENT_BYTES;
 }

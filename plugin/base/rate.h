@@ -5,8 +5,7 @@
  * estimate is the best recent sample, as in BBR (Cardwell et al., 2016). The caller says what is recent, by beginning
  * a new period only when it has kept the link busy: an idle sender is not a slow link.
  */
-#ifndef LANES_BASE_RATE_H
-#define LANES_BASE_RATE_H
+#pragma once
 
 #include "base/time.h"
 
@@ -39,5 +38,3 @@ double rate_recent(const struct rate *rate);
 
 /* The link has changed, so nothing older than that counts for `top`. */
 void rate_forget(struct rate *rate);
-
-#endif

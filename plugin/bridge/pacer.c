@@ -1,6 +1,7 @@
 #include "bridge/pacer.h"
 
 #define FIRST_WINDOW_BYTES 14600 /* TCP's own (RFC 6928) */
+/* BBR keeps 2. Half the queue still covers for acks that come late. */
 #define WINDOW_GAIN 1.5
 /* What two busy brokers add to a round trip. It keeps a short link full. */
 #define SLACK (20 * MILLISECOND)
@@ -12,6 +13,7 @@
 #define WINDOW_MIN_BATCHES 4
 /* Live messages may pass a window that a backlog keeps full: by a quarter, and by one small message at least. */
 #define LIVE_EXTRA_BYTES (16 << 10)
+/* Two periods are BBR's ten round trips, and outlast a few of TCP's timeouts. */
 #define RATE_PERIOD (2 * SECOND)
 #define RATE_PERIOD_ROUND_TRIPS 5
 /* Measuring the bare round trip idles the link for half of one: under 2% of the time. */

@@ -21,7 +21,7 @@ struct catchup_window {
     size_t window_bytes;
     size_t batch_bytes;
 
-    struct rate rate; /* A round is a period, so that one lost packet does not halve the window */
+    struct rate rate;          /* A round is a period, so that one lost packet does not halve the window */
     duration_t shortest_round; /* 0 until one is measured */
     duration_t shortest_late_round;
     int late_rounds;
@@ -29,7 +29,7 @@ struct catchup_window {
 
     bool in_round;
     struct rate_mark round_start;
-    uint64_t round_mark_bytes;  /* A batch that starts here or later ends it */
+    uint64_t round_mark_bytes; /* A batch that starts here or later ends it */
 };
 
 /* `others` are catching up already. */

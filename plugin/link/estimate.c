@@ -3,7 +3,8 @@
 
 #include "link/signals.h"
 
-/* Acks that take this many times TCP's round trip, on a calm link, come from further away than TCP's peer. */
+/* Acks that take this many times TCP's round trip, on a calm link, come from further away than TCP's peer. QoS 2 takes
+ * two round trips by itself. */
 #define PROXY_FACTOR 4
 /* With a share p of packets lost, TCP moves this many bytes, over the root of p, per round trip (Mathis et al. 1997).
  */
@@ -93,14 +94,9 @@ instant_t link_stale_at(const struct link_estimate *link, instant_t now)
 
 duration_t link_scale(const struct link_estimate *link, duration_t probe, uint64_t bytes)
 {
-    double calm_s = calm_round_trip_s(link, bytes);
-    double probe_s = calm_probe_s(link);
-    double round_trips = probe_round_trips(link, bytes);
+    double added_s = (to_seconds(probe) - calm_probe_s(link)) * probe_round_trips(link, bytes);
 
-    /* Added delay is paid once for each window, and a link that is short of rate needs few windows. */
-    if (probe_s > 0)
-        round_trips = fmin(round_trips, calm_s / probe_s);
-    return bounded(fmax(calm_s + (to_seconds(probe) - probe_s) * round_trips, 0));
+    return bounded(fmax(calm_round_trip_s(link, bytes) + added_s, 0));
 }
 
 /* The round trip if the link is short of rate, which every byte pays for; 0 if nothing says that it is. */
@@ -167,9 +163,4 @@ duration_t link_congested_for(const struct link_estimate *link, instant_t now)
     instant_t since = earlier(link->spells.since, link->probes.sent_at);
 
     return since == NEVER ? 0 : later(now - since, 0);
-}
-
-bool link_blind(const struct link_estimate *link, instant_t now)
-{
-    return !probing(link) && transfers_slow(link, now);
 }

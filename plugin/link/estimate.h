@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "base/time.h"
+#include "base/rate.h"
 #include "link/calm.h"
 #include "link/spells.h"
 
@@ -21,17 +21,14 @@
 
 struct link_probes {
     struct calm calm_s;
-    struct calm calm_before_run_s; /* to go back to, if a run of slow probes proves to be more than chance loss */
-    struct calm former_calm_s;     /* before a spell became the new normal, in case the link comes back */
-    float latest_s;                /* 0 unless the subscriber is being probed */
-    float excused_s;               /* how much of the outstanding probe's time may be our own doing */
+    float latest_s;  /* 0 unless the subscriber is being probed */
+    float excused_s; /* how much of the outstanding probe's time may be our own doing */
     uint32_t bytes;
-    uint8_t slow_run;    /* consecutive slow probes */
-    uint8_t doubted_run; /* of those, the latest that chance loss may explain */
-    bool proven;         /* the spell has shown more than chance loss */
-    bool slow;           /* the verdict of the latest probe that had the link to itself */
-    bool chance_loss;    /* may be what delays the outstanding probe */
-    instant_t sent_at;   /* NEVER when none is outstanding */
+    uint8_t slow_run;  /* consecutive slow probes */
+    bool proven;       /* the spell has shown more than chance loss */
+    bool slow;         /* the verdict of the latest probe that had the link to itself */
+    bool chance_loss;  /* may be what delays the outstanding probe */
+    instant_t sent_at; /* NEVER when none is outstanding */
 };
 
 struct link_acks {
@@ -81,16 +78,10 @@ void link_probe_acked(struct link_estimate *link, instant_t now, uint32_t bytes,
 /* No probe is outstanding and none is to come: ordinary traffic decides again. */
 void link_probes_ended(struct link_estimate *link);
 
-/* The peer acknowledged this many bytes in `elapsed`, throughout which we had data for it. */
-void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
-/* The same, where TCP was not starting up: it had filled a queue, or was well under way. */
-void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed);
-/* The same, where chance loss or our own traffic set the pace: however slow, that is how this link is. */
-void link_transferred_as_usual(struct link_estimate *link, uint64_t bytes, duration_t elapsed);
-/* Whether a steady transfer would count as congestion. */
-bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed);
-/* The next such sample is still being taken, so the last one stands until then. */
-void link_transfer_continues(struct link_estimate *link, instant_t until);
+/* The peer acknowledged these bytes, and throughout that time we had data for it. */
+void link_transferred(struct link_estimate *link, instant_t now, struct rate_sample sample);
+/* The same, where chance loss set the pace: however slow, that is how this link is. */
+void link_transferred_as_usual(struct link_estimate *link, struct rate_sample sample);
 
 /* TCP has resent so many of the packets that it sent since the link was last calm, or carried a large message. */
 void link_spell_losses(struct link_estimate *link, uint32_t resent, uint32_t sent);
@@ -138,6 +129,3 @@ bool link_merely_lossy(const struct link_estimate *link, instant_t now);
 
 /* How long a congested link has been so. */
 duration_t link_congested_for(const struct link_estimate *link, instant_t now);
-
-/* Whether the end of the congestion would go unseen, because only a large message can show it. */
-bool link_blind(const struct link_estimate *link, instant_t now);

@@ -1,6 +1,6 @@
 #include "link/meter.h"
 
-/* Readings come when the message should have arrived, but within these bounds. */
+/* Readings come when the message should have arrived, but no closer than a few kernel ticks, and four to a sample. */
 #define SHORTEST_PAUSE (10 * MILLISECOND)
 #define LONGEST_PAUSE (250 * MILLISECOND)
 /* The kernel counts busy time in ticks, of 4 ms on most systems. */
@@ -8,10 +8,8 @@
 /* A sample spans several of TCP's flights, and outlasts its wait for one lost packet. */
 #define SAMPLE_ROUND_TRIPS 4
 #define SHORTEST_SAMPLE SECOND
-/* RFC 6928. Only loss makes the window smaller. */
-#define FIRST_WINDOW_SEGMENTS 10
-/* Enough to show that the rate is back, where one flight could be a token bucket's burst. */
-#define RECOVERY_BYTES 32768
+/* Leaves room for a rate that has risen to show itself; BBR probes with the same gain. */
+#define PATH_GAIN 1.25
 
 /* TCP times only packets that it sent once, so chance loss does not show here. */
 static bool queue_in_sight(const struct tcp_reading *tcp)
@@ -19,64 +17,27 @@ static bool queue_in_sight(const struct tcp_reading *tcp)
     return tcp->rtt > 2 * tcp->min_rtt + LINK_MARGIN;
 }
 
-static bool window_shrunk(const struct tcp_reading *tcp)
-{
-    return tcp->resent > 0 && tcp->window_segments < FIRST_WINDOW_SEGMENTS;
-}
-
 static struct meter_mark mark_of(const struct tcp_reading *tcp, instant_t now)
 {
-    return (struct meter_mark){now, tcp->delivered_bytes, tcp->busy, tcp->resent, window_shrunk(tcp)};
+    return (struct meter_mark){{now, tcp->delivered_bytes}, tcp->busy, tcp->resent};
 }
 
-static uint64_t bytes_between(const struct meter_mark *from, const struct meter_mark *to)
+static void sample_if_due(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, bool arrived,
+                          instant_t now)
 {
-    return to->delivered_bytes > from->delivered_bytes ? to->delivered_bytes - from->delivered_bytes : 0;
-}
+    struct meter_mark mark = mark_of(tcp, now);
+    struct rate_sample sample = rate_between(meter->sampled.delivered, mark.delivered);
 
-static duration_t time_between(const struct meter_mark *from, const struct meter_mark *to)
-{
-    return earlier(to->at - from->at, to->busy - from->busy + KERNEL_TICK);
-}
-
-/* Whether the transfer was slow only because it had to share the link with the site's others. */
-static bool had_its_share(const struct meter *meter, const struct link_estimate *link, uint64_t bytes,
-                          duration_t elapsed)
-{
-    return meter->most_transfers > 1 && link_transfer_is_slow(link, bytes, elapsed) &&
-           !link_transfer_is_slow(link, bytes * meter->most_transfers, elapsed);
-}
-
-static void begin_sample(struct meter *meter, const struct meter_mark *from)
-{
-    meter->sampled = *from;
-    meter->queue_seen = false;
-    meter->most_transfers = 0;
-}
-
-static void sample(struct meter *meter, struct link_estimate *link, const struct meter_mark *to)
-{
-    uint64_t bytes = bytes_between(&meter->sampled, to);
-    duration_t elapsed = time_between(&meter->sampled, to);
+    sample.elapsed = earlier(sample.elapsed, mark.busy - meter->sampled.busy + KERNEL_TICK);
+    if (!arrived && sample.elapsed < later(SHORTEST_SAMPLE, SAMPLE_ROUND_TRIPS * tcp->min_rtt))
+        return;
     /* Packets lost with no queue in sight were lost by chance, and waiting would not spare the next ones. */
-    bool chance_loss = !meter->queue_seen && (to->resent != meter->sampled.resent || to->window_shrunk);
-
-    if (chance_loss || had_its_share(meter, link, bytes, elapsed))
-        link_transferred_as_usual(link, bytes, elapsed);
-    else if (meter->queue_seen)
-        link_transferred_steadily(link, to->at, bytes, elapsed);
+    if (!meter->queue_seen && mark.resent != meter->sampled.resent)
+        link_transferred_as_usual(link, sample);
     else
-        link_transferred(link, to->at, bytes, elapsed);
-    begin_sample(meter, to);
-}
-
-/* Whether a slow link ran at its calm rate since the last reading. A longer sample would hide that. */
-static bool recovered(const struct meter *meter, const struct link_estimate *link, const struct meter_mark *mark)
-{
-    uint64_t bytes = bytes_between(&meter->read, mark);
-
-    return link->transfers.slow && bytes >= RECOVERY_BYTES &&
-           !link_transfer_is_slow(link, bytes, time_between(&meter->read, mark));
+        link_transferred(link, now, sample);
+    meter->sampled = mark;
+    meter->queue_seen = false;
 }
 
 static instant_t next_reading(const struct meter *meter, const struct link_estimate *link,
@@ -86,7 +47,7 @@ static instant_t next_reading(const struct meter *meter, const struct link_estim
     duration_t pause = later(earlier(expected, LONGEST_PAUSE), SHORTEST_PAUSE);
 
     /* A connection that is stuck is read ever less often. */
-    return now + later(pause, (now - meter->progressed_at) / 2);
+    return now + later(pause, (now - meter->progressed.at) / 2);
 }
 
 static void count_losses(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp)
@@ -109,31 +70,17 @@ instant_t meter_read(struct meter *meter, struct link_estimate *link, const stru
     if (!meter_running(meter))
         return NEVER;
 
-    struct meter_mark mark = mark_of(tcp, now);
     bool arrived = tcp->acked_bytes >= meter->large_ends_at_byte;
+    meter->read_at = now;
     meter->queue_seen |= queue_in_sight(tcp);
-    if (tcp->site_transfers > meter->most_transfers)
-        meter->most_transfers = tcp->site_transfers;
-    if (bytes_between(&meter->read, &mark) > 0)
-        meter->progressed_at = now;
-
-    if (recovered(meter, link, &mark)) {
-        link_transferred_steadily(link, now, bytes_between(&meter->read, &mark), time_between(&meter->read, &mark));
-        begin_sample(meter, &mark);
-    } else if (arrived ||
-               (meter->progressed_at == now &&
-                time_between(&meter->sampled, &mark) >= later(SHORTEST_SAMPLE, SAMPLE_ROUND_TRIPS * tcp->min_rtt))) {
-        sample(meter, link, &mark);
+    if (arrived || tcp->delivered_bytes > meter->progressed.bytes) {
+        meter->progressed = (struct rate_mark){now, tcp->delivered_bytes};
+        sample_if_due(meter, link, tcp, arrived, now);
     }
-    meter->read = mark;
-    if (arrived) {
-        meter->large_ends_at_byte = 0;
-        return NEVER;
-    }
-    instant_t next = next_reading(meter, link, tcp, now);
-    if (meter->sampled.at > meter->started_at)
-        link_transfer_continues(link, next + LONGEST_PAUSE);
-    return next;
+    if (!arrived)
+        return next_reading(meter, link, tcp, now);
+    meter->large_ends_at_byte = 0;
+    return NEVER;
 }
 
 void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
@@ -144,7 +91,7 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
     link_probe_sent(link, now);
     link_probe_behind(link, tcp->written_bytes - tcp->acked_bytes);
     bool fits = tcp->written_bytes - tcp->acked_bytes + bytes <= tcp->window_bytes;
-    meter->probe_cramped = window_shrunk(tcp) || (tcp->resent > 0 && !fits);
+    meter->probe_cramped = tcp->resent > 0 && !fits;
     meter->resent_before_probe = tcp->resent;
     count_losses(meter, link, tcp);
 }
@@ -154,12 +101,24 @@ instant_t meter_start(struct meter *meter, struct link_estimate *link, const str
 {
     meter_read(meter, link, tcp, now);
     if (!meter_running(meter)) {
-        meter->sampled = meter->read = mark_of(tcp, now);
-        meter->started_at = meter->progressed_at = now;
+        meter->sampled = mark_of(tcp, now);
+        meter->progressed = meter->sampled.delivered;
+        meter->read_at = now;
     }
     /* An earlier message may not have reached the socket yet. */
     if (meter->large_ends_at_byte < tcp->written_bytes)
         meter->large_ends_at_byte = tcp->written_bytes;
     meter_extend(meter, bytes);
     return next_reading(meter, link, tcp, now);
+}
+
+/* By the best rate seen, so that a queue of other people's traffic, which lowers our rate, is not waited for. */
+duration_t meter_own_queue(struct meter *meter, const struct tcp_reading *tcp)
+{
+    rate_add(&meter->rate, (struct rate_sample){tcp->bytes_per_s, SECOND});
+    if (meter->rate.top == 0 || tcp->written_bytes <= tcp->delivered_bytes)
+        return 0;
+    double crossing_s = (double)(tcp->written_bytes - tcp->delivered_bytes) / meter->rate.top;
+    duration_t beyond_path = from_seconds(crossing_s - PATH_GAIN * to_seconds(tcp->min_rtt));
+    return later(0, earlier(beyond_path, tcp->rtt - tcp->min_rtt));
 }

@@ -14,36 +14,32 @@ struct tcp_reading {
     uint64_t acked_bytes;
     uint64_t delivered_bytes; /* acknowledged, or received beyond a gap */
     uint64_t window_bytes;    /* the congestion window */
+    uint64_t bytes_per_s;     /* TCP's latest sample of its delivery rate */
     duration_t busy;
     duration_t rtt;
     duration_t min_rtt;
-    uint32_t window_segments;
     uint32_t segments; /* sent, the resent ones included */
     uint32_t resent;
-    uint32_t site_transfers; /* ours that share the link at present, this one included; 0 if unknown */
 };
 
 struct meter_mark {
-    instant_t at;
-    uint64_t delivered_bytes;
+    struct rate_mark delivered;
     duration_t busy;
     uint32_t resent;
-    bool window_shrunk;
 };
 
 /* All zero is a meter with nothing to measure. */
 struct meter {
     uint64_t large_ends_at_byte; /* 0 when every large message has been acknowledged */
     struct meter_mark sampled;   /* where the last sample ended */
-    struct meter_mark read;      /* the latest reading */
-    instant_t started_at;
-    instant_t progressed_at;
+    struct rate_mark progressed; /* the latest reading that showed more delivered */
+    instant_t read_at;
+    struct rate rate;
     uint32_t resent_before_probe;
     uint32_t segments_before_spell;
     uint32_t resent_before_spell;
-    uint32_t most_transfers; /* since the last sample */
-    bool probe_cramped;      /* earlier losses had left TCP's window too small for it */
-    bool queue_seen;         /* since the last sample */
+    bool probe_cramped; /* earlier losses had left TCP's window too small for it */
+    bool queue_seen;    /* since the last sample */
 };
 
 /* Whether a large message is still on its way, so that whatever is sent now waits behind it. */
@@ -69,3 +65,10 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
 /* May be called at any time, and should be before a probe's ack is reported. Returns when to call it again, or NEVER.
  */
 instant_t meter_read(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, instant_t now);
+
+/*
+ * How long our own data keeps the link busy, if nothing is added. TCP fills a bottleneck's buffer, and nothing can
+ * overtake there. Starting the next large message only when that queue is nearly gone costs no rate, and spares small
+ * messages its length: their mean in `burst` is 0.14 s, and 0.20 s without.
+ */
+duration_t meter_own_queue(struct meter *meter, const struct tcp_reading *tcp);

@@ -2,9 +2,11 @@
 
 #include <math.h>
 
-/* Probes take at most one part in so many of a calm link's time. */
+/* Probes take at most one part in so many of a calm link's time. Without that, large messages took twice as long on a
+ * simulated cellular link at 5% loss. */
 #define THRIFT 40
-/* In congestion they are what ends a hold, but the probes of a whole site must not fill what is left of the link. */
+/* In congestion they are what ends a hold, but the probes of a whole site must not fill what is left of the link.
+ * Without that, large messages were 9% later in `site` at 5 Mbit/s with probes. */
 #define CONGESTED_THRIFT 4
 
 void prober_start(struct prober *prober, instant_t now)

@@ -6,8 +6,9 @@
 
 #include "link/estimate.h"
 
+/* Outlasts a spell, which ends within SPELL_LIMIT. */
 #define PROBER_LINGER (60 * SECOND)
-/* Probes that it takes to know the calm round trip and its deviation. */
+/* Probes that it takes to know the calm round trip and its deviation: one over CALM_GAIN. */
 #define PROBER_LEARNING_PROBES 8
 
 /* All zero is a stopped prober. */

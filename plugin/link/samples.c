@@ -5,24 +5,17 @@
 #define USUAL_PROBE_BYTES 10240
 /* Linux's first window, ten segments (RFC 6928). A message that fits says little about the rate. */
 #define FIRST_WINDOW_BYTES 14480.0
-/* A transfer of this size is mostly out of slow start, and counts as a full sample. */
-#define TELLING_TRANSFER_BYTES 262144.0
 /* Longer than TCP takes to repair one loss (its timer is at least 200 ms), so each window has an undelayed ack. */
 #define ACK_WINDOW (500 * MILLISECOND)
-/* Below this many, the deviation is still mostly the first guess. */
-#define FEW_SAMPLES 4
-/* A lone probe within this many times the threshold is jitter, which the threshold should learn to cover. */
-#define HICCUP_FACTOR 2
-/* Slow probes that lost a packet count from this many in a row. */
+/* Slow probes that lost a packet count from this many in a row. At 5% loss, three in ten lose one, and so one run in a
+ * hundred is this long by chance. */
 #define LOSSY_PROBES_TO_BELIEVE 4
-/* After this many of them in a row, a spell that began otherwise is put down to chance loss too. */
-#define LOSSY_PROBES_TO_DOUBT 2
 /* A transfer's pace swings by about a factor of two with TCP's window, so congestion is well beyond that. */
 #define SLOW_TRANSFER_FACTOR 3.0
-/* Samples further apart than this are of different transfers. */
-#define TRANSFER_BREAK SECOND
+/* The meter's samples of one transfer are less than this apart: a second, and the pause until its next reading. */
+#define TRANSFER_BREAK (1500 * MILLISECOND)
 /* How long a slow transfer speaks for the link, as a share of the time that it took. More spares small messages in a
- * long spell, and delays large ones after a short one. */
+ * long spell, and delays large ones after a short one. Chosen on `dip` without probes. */
 #define UNSEEN_SHARE 0.75
 
 void link_init(struct link_estimate *link)
@@ -44,11 +37,8 @@ void link_path_rtt(struct link_estimate *link, duration_t min_rtt)
 
 static void accept_new_normal(struct link_estimate *link, instant_t now)
 {
-    if (link->probes.slow) {
-        if (link->probes.proven && !calm_known(&link->probes.former_calm_s))
-            link->probes.former_calm_s = link->probes.calm_s;
+    if (link->probes.slow)
         calm_restart(&link->probes.calm_s, link->probes.latest_s);
-    }
     if (acks_slow(link, now))
         calm_restart(&link->acks.calm_s, link->acks.standing_s);
     if (link->transfers.slow)
@@ -63,12 +53,6 @@ static void saw_slow(struct link_estimate *link, instant_t from, instant_t now)
 {
     if (spells_saw_slow(&link->spells, from, now))
         accept_new_normal(link, now);
-}
-
-/* A loss or a hiccup is part of what a calm link does, but one wild sample must not set the threshold. */
-static void add_outlier(struct calm *calm, double sample_s)
-{
-    calm_add(calm, fmin(sample_s, HICCUP_FACTOR * limit_s(calm)), 1);
 }
 
 static bool is_slow(const struct link_estimate *link, const struct calm *calm, double round_trip_s)
@@ -92,7 +76,7 @@ static void close_ack_window(struct link_estimate *link, instant_t now)
         spells_saw_calm(&link->spells, now);
     if (!probing(link) && acks->standing_s < link->threshold_s)
         link->slow_is_normal = false;
-    calm_add(&acks->calm_s, acks->standing_s, 1);
+    calm_add(&acks->calm_s, acks->standing_s);
     acks->slow_run = 0;
 }
 
@@ -101,15 +85,15 @@ void link_acked(struct link_estimate *link, instant_t now, uint32_t bytes, durat
     struct link_acks *acks = &link->acks;
 
     if (bytes > FIRST_WINDOW_BYTES) {
-        link_transferred(link, now, bytes, round_trip - earlier(bounded(base_s(link)), round_trip / 2));
+        duration_t elapsed = round_trip - earlier(bounded(base_s(link)), round_trip / 2);
+        link_transferred(link, now, (struct rate_sample){bytes, elapsed});
         return;
     }
-    double round_trip_s = to_seconds(later(round_trip, 1));
-    float empty_s = (float)fmax(round_trip_s - pace_s_per_byte(link) * bytes, round_trip_s / 2);
-    if (empty_s < acks->shortest_s || acks->shortest_s == 0)
-        acks->shortest_s = empty_s;
+    float round_trip_s = (float)to_seconds(later(round_trip, 1));
+    if (round_trip_s < acks->shortest_s || acks->shortest_s == 0)
+        acks->shortest_s = round_trip_s;
     acks->latest_at = now;
-    bool relieved = acks->slow_run > 0 && !is_slow(link, &acks->calm_s, empty_s);
+    bool relieved = acks->slow_run > 0 && !is_slow(link, &acks->calm_s, round_trip_s);
     if (acks->window_began != NEVER && now - acks->window_began < ACK_WINDOW && !relieved)
         return;
     close_ack_window(link, now);
@@ -124,14 +108,19 @@ void link_probe_sent(struct link_estimate *link, instant_t now)
     link->probes.chance_loss = false;
 }
 
+/* The slowest that a transfer goes on the calm link, in seconds a byte; 0 when unknown. */
+static double slow_pace(const struct link_estimate *link)
+{
+    return fmax(calm_limit(&link->transfers.calm_s_per_byte), SLOW_TRANSFER_FACTOR * pace_s_per_byte(link));
+}
+
 void link_probe_behind(struct link_estimate *link, uint64_t bytes)
 {
     /* A few small messages ahead of it are lost in the noise. */
     if (bytes <= link->probes.bytes / 2)
         return;
-    const struct calm *pace = &link->transfers.calm_s_per_byte;
-    double queue_s = calm_known(pace) ? fmax(calm_limit(pace), SLOW_TRANSFER_FACTOR * pace->mean) * (double)bytes
-                                      : limit_s(&link->probes.calm_s) * probe_round_trips(link, bytes);
+    double queue_s = slow_pace(link) > 0 ? slow_pace(link) * (double)bytes
+                                         : limit_s(&link->probes.calm_s) * probe_round_trips(link, bytes);
     link->probes.excused_s += (float)fmax(queue_s, MARGIN_S);
 }
 
@@ -150,37 +139,20 @@ static void take_slow_probe(struct link_estimate *link, instant_t now, double ro
     struct link_probes *probes = &link->probes;
 
     probes->latest_s = (float)round_trip_s;
-    if (probes->slow_run == 0)
-        probes->calm_before_run_s = probes->calm_s;
-    if (probes->slow_run < UINT8_MAX)
+    if (probes->slow_run < LOSSY_PROBES_TO_BELIEVE)
         probes->slow_run++;
-    probes->doubted_run = probes->chance_loss ? probes->doubted_run + 1 : 0;
-    probes->proven = !probes->chance_loss || (probes->proven && probes->doubted_run < LOSSY_PROBES_TO_DOUBT);
-    if (probes->chance_loss && !probes->slow && probes->slow_run < LOSSY_PROBES_TO_BELIEVE) {
-        add_outlier(&probes->calm_s, round_trip_s);
-        return;
-    }
-    probes->calm_s = probes->calm_before_run_s;
-    probes->slow = true;
-    saw_slow(link, now, now);
+    probes->proven |= !probes->chance_loss;
+    probes->slow = probes->proven || probes->slow_run == LOSSY_PROBES_TO_BELIEVE;
+    if (probes->slow)
+        saw_slow(link, now, now);
 }
 
 static void take_calm_probe(struct link_estimate *link, instant_t now, double round_trip_s)
 {
     struct link_probes *probes = &link->probes;
 
-    if (probes->slow && probes->slow_run == 1 && probes->latest_s < HICCUP_FACTOR * limit_s(&probes->calm_s)) {
-        add_outlier(&probes->calm_s, probes->latest_s);
-        spells_dismiss(&link->spells);
-    }
     spells_saw_calm(&link->spells, now);
-    if (calm_known(&probes->former_calm_s) && round_trip_s < limit_s(&probes->former_calm_s)) {
-        probes->calm_s = probes->former_calm_s;
-        probes->former_calm_s = (struct calm){0};
-    }
-    /* A link that is never clear of our traffic has to learn from what it gets. */
-    if (probes->excused_s == 0 || probes->calm_s.samples < FEW_SAMPLES)
-        calm_add(&probes->calm_s, round_trip_s, 1);
+    calm_add(&probes->calm_s, round_trip_s);
     probes->latest_s = (float)round_trip_s;
     probes->slow = link->transfers.slow = false;
     probes->proven = false;
@@ -214,66 +186,50 @@ void link_probes_ended(struct link_estimate *link)
     link->probes = (struct link_probes){.calm_s = link->probes.calm_s, .bytes = link->probes.bytes, .sent_at = NEVER};
 }
 
-static void add_calm_transfer(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+static float pace_of(struct rate_sample sample)
 {
-    double pace = to_seconds(elapsed) / (double)bytes;
-
-    link->transfers.latest_s_per_byte = (float)pace;
-    calm_add(&link->transfers.calm_s_per_byte, pace, fmin((double)bytes / TELLING_TRANSFER_BYTES, 1));
+    return (float)(to_seconds(sample.elapsed) / (double)sample.bytes);
 }
 
-void link_transferred_as_usual(struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+void link_transferred_as_usual(struct link_estimate *link, struct rate_sample sample)
 {
-    if ((double)bytes > FIRST_WINDOW_BYTES && elapsed > 0 && !link->transfers.slow)
-        add_calm_transfer(link, bytes, elapsed);
+    if ((double)sample.bytes <= FIRST_WINDOW_BYTES || sample.elapsed <= 0 || link->transfers.slow)
+        return;
+    link->transfers.latest_s_per_byte = pace_of(sample);
+    calm_add(&link->transfers.calm_s_per_byte, pace_of(sample));
 }
 
-bool link_transfer_is_slow(const struct link_estimate *link, uint64_t bytes, duration_t elapsed)
+static bool transfer_is_slow(const struct link_estimate *link, struct rate_sample sample)
 {
-    const struct calm *calm = &link->transfers.calm_s_per_byte;
-    double slow_pace = fmax(calm_limit(calm), SLOW_TRANSFER_FACTOR * calm->mean);
+    double bytes = (double)sample.bytes;
+    /* After a pause TCP starts slowly, and doubles its window each round trip. */
+    double slow_start_s = fmax(base_s(link), MARGIN_S) * log2(1 + bytes / FIRST_WINDOW_BYTES);
 
-    return calm_known(calm) && to_seconds(elapsed) > base_s(link) + MARGIN_S + slow_pace * (double)bytes;
+    return calm_known(&link->transfers.calm_s_per_byte) &&
+           to_seconds(sample.elapsed) > base_s(link) + MARGIN_S + slow_start_s + slow_pace(link) * bytes;
 }
 
-static void judge_transfer(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed,
-                           duration_t excused)
+void link_transferred(struct link_estimate *link, instant_t now, struct rate_sample sample)
 {
     struct link_transfers *transfers = &link->transfers;
+    instant_t began = now - sample.elapsed;
 
-    if (bytes == 0 || elapsed <= 0)
+    if (sample.bytes == 0 || sample.elapsed <= 0)
         return;
-    if (link_transfer_is_slow(link, bytes, elapsed - excused)) {
-        if (!transfers->slow || now - elapsed - link->spells.last_slow > TRANSFER_BREAK)
-            transfers->slow_since = now - elapsed;
-        transfers->latest_s_per_byte = (float)(to_seconds(elapsed) / (double)bytes);
+    if (transfer_is_slow(link, sample)) {
+        if (!transfers->slow || began - link->spells.last_slow > TRANSFER_BREAK)
+            transfers->slow_since = began;
+        transfers->latest_s_per_byte = pace_of(sample);
         transfers->slow = true;
-        transfers->slow_until = now + bounded(UNSEEN_SHARE * to_seconds(now - transfers->slow_since));
-        saw_slow(link, now - elapsed, now);
-    } else if ((double)bytes > FIRST_WINDOW_BYTES) {
-        add_calm_transfer(link, bytes, elapsed);
+        transfers->slow_until =
+            now + later(bounded(UNSEEN_SHARE * to_seconds(now - transfers->slow_since)), TRANSFER_BREAK);
+        saw_slow(link, began, now);
+    } else if ((double)sample.bytes > FIRST_WINDOW_BYTES) {
         if (transfers->slow && !link->probes.slow)
-            spells_saw_calm(&link->spells, now - elapsed);
+            spells_saw_calm(&link->spells, began);
         transfers->slow = false;
+        link_transferred_as_usual(link, sample);
     }
-}
-
-void link_transferred(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed)
-{
-    /* After a pause TCP starts slowly, and doubles its window each round trip. */
-    double slow_start_s = fmax(base_s(link), MARGIN_S) * log2(1 + (double)bytes / FIRST_WINDOW_BYTES);
-
-    judge_transfer(link, now, bytes, elapsed, bounded(slow_start_s));
-}
-
-void link_transferred_steadily(struct link_estimate *link, instant_t now, uint64_t bytes, duration_t elapsed)
-{
-    judge_transfer(link, now, bytes, elapsed, 0);
-}
-
-void link_transfer_continues(struct link_estimate *link, instant_t until)
-{
-    link->transfers.slow_until = later(link->transfers.slow_until, until);
 }
 
 void link_spell_losses(struct link_estimate *link, uint32_t resent, uint32_t sent)

@@ -8,9 +8,9 @@
 #define MARGIN_S to_seconds(LINK_MARGIN)
 /* What stands for a round trip before any is known (RFC 6298, section 5.7). */
 #define UNKNOWN_ROUND_TRIP_S 3.0
-/* How long the latest ack speaks for the link, beyond its own round trip. */
+/* How long the latest ack speaks for the link, beyond its own round trip: as long as TCP would wait for a first one. */
 #define ACK_LIFETIME (3 * SECOND)
-/* One slow window may be a pause in the subscriber's program. */
+/* One slow window may be a lost packet: believing it gave `satellite` at 3% loss four spells in place of one. */
 #define SLOW_WINDOWS_TO_BELIEVE 2
 /* Keeps every product of a size and a pace inside duration_t. */
 #define LONGEST_S 1e9

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+/* A cache line of them. */
 #define SPELLS_REMEMBERED 32
 /* A spell this old is the link's new normal. It leaves a slow sample time to say so within a minute. */
 #define SPELL_LIMIT (45 * SECOND)

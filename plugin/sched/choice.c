@@ -1,6 +1,7 @@
 #include "sched/choice.h"
 
-/* The link would idle for this part of the time if it waited for the window to take all small messages first. */
+/* The link would idle for this part of the time if it waited for the window to take all small messages first.
+ * On `burst-far`'s satellite link, waiting made large messages 1.6 times as late. */
 #define TOLERABLE_IDLENESS 0.15
 
 const char *wait_reason_name(enum wait_reason reason)
@@ -23,7 +24,6 @@ static enum wait_reason hold_reason(const struct situation *at, const struct que
         .bytes = large->bytes,
         .waiting_since = large->queued_at,
         .small_per_s = at->small_per_s,
-        .large_waiting = (uint32_t)at->queue->load[LANE_LARGE].messages,
     };
     struct policy_decision decision = policy_decide(&at->settings, at->link, &question, at->now);
     if (!decision.hold)
@@ -42,14 +42,6 @@ static bool window_is_scarce(const struct situation *at, const struct queue_entr
                TOLERABLE_IDLENESS * (double)at->limits.window_messages;
 }
 
-/* More than this only queues in the network, where it keeps every slot in use for longer. It also covers for losses,
- * so it is given up only once small messages are well behind. */
-static bool path_is_full(const struct situation *at, const struct queue_entry *large)
-{
-    double path_bytes = link_rate_bytes_per_s(at->link) * to_seconds(link_round_trip(at->link, 0));
-    return path_bytes > 0 && (double)at->large_bytes_in_flight >= path_bytes + large->bytes;
-}
-
 /* The last two slots go to a large message and the small one after it, until small ones are overdue themselves. */
 static bool leaves_its_slot(const struct situation *at, const struct queue_entry *small)
 {
@@ -65,10 +57,7 @@ struct choice choose(const struct situation *at)
         return choice;
     instant_t overdue_at = large->queued_at + at->settings.max_hold + 1;
     bool overdue = at->now >= overdue_at;
-    bool scarce = window_is_scarce(at, choice.small, large);
-    if (scarce && at->now - choice.small->queued_at > at->settings.max_hold / 2 && path_is_full(at, large))
-        return choice;
-    bool yields = scarce && leaves_its_slot(at, choice.small);
+    bool yields = window_is_scarce(at, choice.small, large) && leaves_its_slot(at, choice.small);
     if (choice.small && !yields && !queue_large_has_turn(at->queue, large, choice.small, overdue))
         return choice;
 

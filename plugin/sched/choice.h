@@ -29,7 +29,6 @@ struct situation {
     struct policy_settings settings;
     double small_per_s;
     int free_slots;
-    uint64_t large_bytes_in_flight;
     bool large_in_socket;
     instant_t probe_awaited_until;
     int64_t released_through; /* messages up to this sequence number are not held */

@@ -14,8 +14,7 @@ struct policy_settings {
 struct policy_question {
     uint32_t bytes;
     instant_t waiting_since;
-    double small_per_s;     /* that subscriber's recent small messages */
-    uint32_t large_waiting; /* this one included */
+    double small_per_s; /* that subscriber's recent small messages */
 };
 
 struct policy_decision {

@@ -7,10 +7,11 @@
  */
 #include "sched/policy.h"
 
-/* The forecast changes with the spell's age, so a hold is reconsidered this often. It is also the shortest wait. */
+/* The forecast changes with the spell's age, so a hold is reconsidered as often as probes come by default. */
 #define RECONSIDER SECOND
 
-/* Near the break-even point a noisy sample would end a hold, and the wait so far would have been for nothing. */
+/* Near the break-even point a noisy sample would end a hold, and the wait so far would have been for nothing.
+ * Without this, `cross` with downloads is not held for. */
 #define HYSTERESIS 1.5
 #define HYSTERESIS_AFTER (100 * MILLISECOND)
 
@@ -18,17 +19,6 @@
 static double cost_of_sending_s(const struct policy_question *question, double transfer_s)
 {
     return transfer_s + question->small_per_s * transfer_s * transfer_s / 2;
-}
-
-/* Whether some limit on the wait, up to `patience`, is expected to save more than it costs. */
-static bool worth_waiting(const struct spells *spells, duration_t age, duration_t patience, double saving_s)
-{
-    for (duration_t limit = patience; limit > 0; limit = limit > RECONSIDER ? limit * 2 / 3 : 0) {
-        struct spell_forecast forecast = spells_forecast(spells, age, limit);
-        if (forecast.chance_of_end * saving_s > forecast.mean_wait_s)
-            return true;
-    }
-    return false;
 }
 
 static struct policy_decision decide(const struct policy_settings *settings, const struct link_estimate *link,
@@ -42,20 +32,12 @@ static struct policy_decision decide(const struct policy_settings *settings, con
     duration_t patience = earlier(question->waiting_since + settings->max_hold - now, SPELL_LIMIT - age);
     double calm_s = to_seconds(link_round_trip(link, question->bytes));
     double slow_s = calm_s + to_seconds(link_extra_latency(link, question->bytes, now));
-    /* What is not sent during the spell has to be sent after it, ahead of the other large messages. */
-    double others_s = question->large_waiting > 1 ? (question->large_waiting - 1) * calm_s : 0;
-    double saving_s = cost_of_sending_s(question, slow_s) - cost_of_sending_s(question, calm_s) - others_s;
-
-    if (link_blind(link, now)) {
-        /* Nothing will cut this wait short, and the spell may have ended at any time since it was last seen. */
-        duration_t wait = earlier(link_stale_at(link, now) - now, patience);
-        duration_t unseen = now - link->spells.last_slow;
-        double chance = spells_forecast(&link->spells, age - unseen, unseen + wait).chance_of_end;
-        return wait > 0 && chance * saving_s > to_seconds(unseen + wait) ? POLICY_HOLD_UNTIL(now + wait) : POLICY_SEND;
-    }
+    double saving_s = cost_of_sending_s(question, slow_s) - cost_of_sending_s(question, calm_s);
     if (now - question->waiting_since > HYSTERESIS_AFTER)
         saving_s *= HYSTERESIS;
-    return worth_waiting(&link->spells, age, patience, saving_s) ? POLICY_HOLD_UNTIL(now + RECONSIDER) : POLICY_SEND;
+
+    struct spell_forecast forecast = spells_forecast(&link->spells, age, later(patience, 0));
+    return forecast.chance_of_end * saving_s > forecast.mean_wait_s ? POLICY_HOLD_UNTIL(now + RECONSIDER) : POLICY_SEND;
 }
 
 const struct policy policy_adaptive = {.name = "adaptive", .spares_probes = true, .decide = decide};

@@ -8,15 +8,14 @@
 #define MOST_GAIN 1.25
 #define LEAST_GAIN 0.8
 
-static void time_burst(struct site_rate *rate, uint64_t delivered_bytes, instant_t now)
+static void time_burst(struct site_rate *rate, struct rate_mark now, bool paused)
 {
-    rate->burst_bytes += delivered_bytes;
-    if (delivered_bytes > 0 && rate->burst_bytes < SITE_MEASURABLE_BYTES)
+    struct rate_sample burst = rate_between(rate->burst_began, now);
+    if (!paused && burst.bytes < SITE_MEASURABLE_BYTES)
         return;
-    if (rate->is_awake && delivered_bytes > 0 && now > rate->burst_began)
-        rate->burst_rate = fmax(rate->burst_rate, (double)rate->burst_bytes / to_seconds(now - rate->burst_began));
+    if (rate->is_awake && !paused)
+        rate_add(&rate->bursts, burst);
     rate->burst_began = now;
-    rate->burst_bytes = 0;
 }
 
 void site_rate_sample(struct site_rate *rate, const struct site_width *width, const struct site_sample *sample,
@@ -24,13 +23,13 @@ void site_rate_sample(struct site_rate *rate, const struct site_width *width, co
 {
     /* Acks that bunch up make a burst look faster, so the spans take over once they have found the link. */
     if (!width->shared)
-        time_burst(rate, sample->delivered_bytes, now);
+        time_burst(rate, (struct rate_mark){now, width->delivered_bytes}, sample->delivered_bytes == 0);
     if (!rate->is_awake)
         rate->ambient_queue = NEVER;
     rate->is_awake = sample->load > 0 || sample->waiting;
     if (sample->transfers > 0) {
         rate->ambient_queue = earlier(rate->ambient_queue, width->queue);
-        rate->met_queue |= rate->burst_rate > 0 && width->queue > site_width_clear_queue(width) / 4;
+        rate->met_queue |= rate->bursts.top > 0 && width->queue > site_width_clear_queue(width) / 4;
     }
     /* A site that lets everyone send may be many links. */
     rate->met_queue &= sample->waiting && !width->trial_from;
@@ -46,5 +45,5 @@ double site_rate_limit(const struct site_rate *rate, const struct site_width *wi
     duration_t own_queue = rate->is_awake ? later(width->queue - rate->ambient_queue, 0) : 0;
     /* This is a window of the link's rate times a round trip and the wanted queue, so it needs no exact rate. */
     double gain = (double)(width->least_round_trip + wanted_queue) / (double)(width->least_round_trip + own_queue + 1);
-    return fmax(width->top_rate, rate->burst_rate) * fmax(LEAST_GAIN, width->shared ? fmin(gain, MOST_GAIN) : gain);
+    return fmax(width->rate.top, rate->bursts.top) * fmax(LEAST_GAIN, width->shared ? fmin(gain, MOST_GAIN) : gain);
 }

@@ -11,9 +11,8 @@
 /* All zero is a site that has not sent yet. */
 struct site_rate {
     /* Slow start sends in bursts, whose acks show the link's rate some round trips before the link is full. */
-    double burst_rate;
-    uint64_t burst_bytes;
-    instant_t burst_began;
+    struct rate bursts;
+    struct rate_mark burst_began;
 
     bool is_awake;
     bool met_queue;           /* so the bursts have been as fast as the link */

@@ -1,11 +1,15 @@
 #include "site/site.h"
 
+#include <math.h>
 #include <utlist.h>
 
-/* With no ack for this many round trips, a transfer is not using the link. */
+/* With no ack for this many round trips, a transfer is not using the link: TCP repairs a loss in two or three. */
 #define SILENT_ROUND_TRIPS 4
 /* Linux delays an ack by 40 ms, and by at most 200. */
 #define LEAST_SILENCE (50 * MILLISECOND)
+/* TCP's own least window, two segments. A rate that was measured during an outage can be next to nothing, and the
+ * kernel would sit out the pause that it gave one packet, even after the limit has risen. */
+#define LEAST_WINDOW_BYTES 2896
 
 void site_init(struct site *site)
 {
@@ -140,10 +144,10 @@ double site_share(const struct site *site, const struct site_member *member)
 {
     if (member->remaining_bytes == 0)
         return 0;
-    double limit = site_rate_limit(&site->rate, &site->width);
-    if (member->window_bytes >= site->window_bytes)
-        return limit;
-    return limit * (double)member->window_bytes / (double)site->window_bytes;
+    double share = site_rate_limit(&site->rate, &site->width);
+    if (member->window_bytes < site->window_bytes)
+        share *= (double)member->window_bytes / (double)site->window_bytes;
+    return share > 0 ? fmax(share, LEAST_WINDOW_BYTES / to_seconds(later(site->width.round_trip, 1))) : 0;
 }
 
 struct site_member *site_grant(struct site *site)

@@ -1,10 +1,10 @@
 #include "site/width.h"
 
 #include <math.h>
-#include <string.h>
 
 /* A second transfer covers for the first while that one speeds up or recovers from a loss. */
 #define NARROWEST 1.5
+/* More than any broker has subscribers. */
 #define WIDEST 1e6
 /* A transfer cannot be taken back, so the width grows by at most this factor between measurements. */
 #define LARGEST_STEP 4
@@ -17,11 +17,15 @@
 #define SPAN_ROUND_TRIPS 2
 #define SHORTEST_SPAN (10 * MILLISECOND)
 #define LONGEST_SPAN_ROUND_TRIPS 20
+/* Eight round trips, in which TCP's window grows to some megabytes. */
+#define SLOW_START_SPANS 4
 
-/* Doubling the width gains nothing on a shared link, and doubles the rate on separate ones. */
+/* Doubling the width gains nothing on a shared link, and doubles the rate on separate ones. This is three times a
+ * span's error. */
 #define GAIN 1.3
+/* The rate rose in step with the width, give or take the error of two spans. */
 #define PROPORTIONAL 0.8
-/* A link counts as full from this much of its best rate. */
+/* A link counts as full from this much of its best rate, which is as near as a span can tell. */
 #define FULL 0.9
 /* Longer than the pauses that TCP makes by itself: a timeout, or BBR's 200 ms to measure the round trip. */
 #define LASTING_SLOWNESS SECOND
@@ -35,7 +39,7 @@ void site_width_init(struct site_width *width)
 
 double site_width_load(const struct site_width *width, uint64_t bytes)
 {
-    double lead_bytes = width->top_rate * to_seconds(LEAD_ROUND_TRIPS * width->least_round_trip);
+    double lead_bytes = width->rate.top * to_seconds(LEAD_ROUND_TRIPS * width->least_round_trip);
     return fmin(1, (double)bytes / fmax(lead_bytes, LEAST_LEAD_BYTES));
 }
 
@@ -44,15 +48,7 @@ duration_t site_width_clear_queue(const struct site_width *width)
     return later(3 * MILLISECOND, width->least_round_trip / 5);
 }
 
-/* A span's rate is often low by chance, and seldom high. */
-static double recent_rate(const struct site_width *width)
-{
-    double rate = 0;
-    for (int i = 0; i < SITE_RECENT_SPANS; i++)
-        rate = fmax(rate, width->rates[i]);
-    return rate;
-}
-
+/* If the links are separate after all, slow members must not keep the turns from the others. */
 static bool has_slowed(const struct site_width *width, instant_t now)
 {
     return now - width->fast_at > later(LASTING_SLOWNESS, LONGEST_SPAN_ROUND_TRIPS * width->least_round_trip);
@@ -62,7 +58,7 @@ static void widen(struct site_width *width, double factor)
 {
     width->transfers = fmin(ceil(width->transfers) * factor, WIDEST);
     width->spans = 0;
-    width->span.began = 0;
+    width->span.began.at = 0;
 }
 
 static void narrow_to(struct site_width *width, double transfers)
@@ -73,27 +69,27 @@ static void narrow_to(struct site_width *width, double transfers)
 static void begin_trial(struct site_width *width, double factor)
 {
     width->trial_from = width->transfers;
-    width->trial_rate = recent_rate(width);
+    width->trial_rate = rate_recent(&width->rate);
     widen(width, factor);
 }
 
 static void find_shared(struct site_width *width, instant_t now)
 {
     if (width->trial_from)
-        narrow_to(width, width->trial_from * recent_rate(width) / width->trial_rate);
+        narrow_to(width, width->trial_from * rate_recent(&width->rate) / width->trial_rate);
     width->trial_from = 0;
     width->shared = true;
     width->shared_at = now;
     if (has_slowed(width, now))
-        width->top_rate = recent_rate(width);
+        rate_forget(&width->rate);
 }
 
 static void judge_trial(struct site_width *width, bool settled, instant_t now)
 {
-    double gain = width->rates[0] / width->trial_rate;
+    double gain = width->rate.current / width->trial_rate;
     if (gain > PROPORTIONAL * width->transfers / ceil(width->trial_from)) {
         /* Only a rate that it never had before shows that the site is not one link after all. */
-        width->shared = width->shared && width->trial_rate * 2 < width->top_rate;
+        width->shared = width->shared && width->trial_rate * 2 < width->rate.top;
         begin_trial(width, width->shared ? 2 : LARGEST_STEP);
     } else if (settled && gain > GAIN) {
         narrow_to(width, ceil(width->trial_from) * gain * GAIN);
@@ -106,23 +102,24 @@ static void judge_trial(struct site_width *width, bool settled, instant_t now)
 /* From the load, because transfers that have started outlast a width that falls. */
 static void narrow_a_little(struct site_width *width, double load, duration_t queue)
 {
-    if (width->rates[0] > FULL * width->top_rate)
+    if (width->rate.current > FULL * width->rate.top)
         narrow_to(width, fmax(load - 1, width->transfers) * (queue > 2 * site_width_clear_queue(width) ? 0.8 : 0.95));
 }
 
-static void judge_full_span(struct site_width *width, double load, duration_t queue, bool settled, instant_t now)
+static void judge_full_span(struct site_width *width, double load, duration_t queue, instant_t now)
 {
+    bool settled = width->spans > 1 && width->rate.current < GAIN * width->rate.previous;
     if (width->neighbours_delayed > width->neighbours_clear) {
         find_shared(width, now);
         narrow_a_little(width, load, queue);
     } else if (width->trial_from) {
         judge_trial(width, settled, now);
-    } else if (!width->shared || now - width->shared_at > VERDICT_LIFE || has_slowed(width, now)) {
-        /* A trial slows the transfers that are in it, so the neighbours are given time to answer first. */
-        if (settled && (!width->neighbours_heard || width->spans > SITE_RECENT_SPANS))
-            begin_trial(width, 2);
-    } else {
+    } else if (width->shared && now - width->shared_at <= VERDICT_LIFE && !has_slowed(width, now)) {
         narrow_a_little(width, load, queue);
+    } else if (settled && (!width->neighbours_heard || width->spans > SLOW_START_SPANS)) {
+        /* A trial slows the transfers that are in it, so the neighbours were given time to answer first.
+         * Without that, the mean of small messages in `site` is 0.15 s in place of 0.08. */
+        begin_trial(width, 2);
     }
 }
 
@@ -130,19 +127,15 @@ static void judge_empty_span(struct site_width *width, duration_t queue)
 {
     /* TCP's bursts leave a trace of a queue, which grows with the load. Far from its capacity a link shows none. */
     double room = (double)site_width_clear_queue(width) / (double)later(queue, 1);
-    bool spacious = room > 2 * LARGEST_STEP;
-    bool speeding_up = width->rates[0] > 2 * width->rates[1];
     width->trial_from = 0;
-    if (width->spans < 2 || (speeding_up && !spacious))
+    /* Transfers that are still speeding up may yet fill the link. */
+    if (width->spans < 2 || width->rate.current > 2 * width->rate.previous)
         return;
-    if (!width->shared) {
-        /* A sender that paces its packets leaves no trace either, until it has reached its speed. */
-        widen(width, speeding_up ? 2 : fmax(1.5, fmin(room / 2, LARGEST_STEP)));
-        return;
-    }
-    bool full = width->rates[0] > FULL * width->top_rate && !spacious;
-    bool recovering = width->rates[0] * FULL > width->rates[1];
-    if (!full && !recovering)
+    bool full = width->rate.current > FULL * width->rate.top;
+    bool recovering = width->rate.current * FULL > width->rate.previous;
+    if (!width->shared)
+        widen(width, fmax(1.5, fmin(room / 2, LARGEST_STEP)));
+    else if (!full && !recovering)
         width->transfers = fmin(width->transfers + fmax(0.5, width->transfers / 4), WIDEST);
 }
 
@@ -150,13 +143,13 @@ static void judge_empty_span(struct site_width *width, duration_t queue)
 static void judge_unpaced_span(struct site_width *width, double load, bool queued, instant_t now)
 {
     width->trial_from = 0;
-    if (!queued || width->spans < SITE_RECENT_SPANS || width->transfer_rate == 0 ||
+    if (!queued || width->spans < SLOW_START_SPANS || width->transfer_rate == 0 ||
         (width->cut_at && now - width->cut_at < VERDICT_LIFE))
         return;
-    double enough = recent_rate(width) / width->transfer_rate;
+    double enough = rate_recent(&width->rate) / width->transfer_rate;
     if (load > 2 * enough) {
         narrow_to(width, enough);
-        width->top_rate = recent_rate(width);
+        rate_forget(&width->rate);
         width->cut_at = now;
     }
 }
@@ -164,17 +157,15 @@ static void judge_unpaced_span(struct site_width *width, double load, bool queue
 static void end_span(struct site_width *width, instant_t now)
 {
     struct site_span span = width->span;
-    width->span = (struct site_span){.began = now};
-    double rate = (double)span.delivered_bytes / to_seconds(now - span.began);
+    width->span = (struct site_span){.began = {now, width->delivered_bytes}};
+    rate_begin_period(&width->rate);
+    rate_add(&width->rate, rate_between(span.began, width->span.began));
+    double rate = width->rate.current;
     double load = span.load_sum / span.looks;
     duration_t queue = span.queue_sum / span.looks;
     if (width->spans < UINT8_MAX)
         width->spans++;
-    bool settled = width->spans > 1 && rate < GAIN * width->rates[0];
-    memmove(&width->rates[1], &width->rates[0], sizeof width->rates - sizeof width->rates[0]);
-    width->rates[0] = rate;
-    width->top_rate = fmax(width->top_rate, rate);
-    if (rate * GAIN * GAIN > width->top_rate || span.had_spare_turns)
+    if (rate * GAIN * GAIN > width->rate.top || span.had_spare_turns)
         width->fast_at = now;
 
     if (span.had_spare_turns) {
@@ -182,7 +173,7 @@ static void end_span(struct site_width *width, instant_t now)
     } else {
         width->transfer_rate = fmax(width->transfer_rate, rate / fmax(load, 1));
         if (queue > site_width_clear_queue(width))
-            judge_full_span(width, load, queue, settled, now);
+            judge_full_span(width, load, queue, now);
         else
             judge_empty_span(width, queue);
     }
@@ -207,6 +198,7 @@ static void follow_queue(struct site_width *width, duration_t queue, instant_t n
 void site_width_sample(struct site_width *width, const struct site_sample *sample, instant_t now)
 {
     struct site_span *span = &width->span;
+    width->delivered_bytes += sample->delivered_bytes;
     if (sample->load == 0 && !sample->waiting) {
         *span = (struct site_span){0};
         width->spans = 0;
@@ -222,22 +214,21 @@ void site_width_sample(struct site_width *width, const struct site_sample *sampl
         queue = width->round_trip - width->least_round_trip;
         follow_queue(width, queue, now);
     }
-    if (!span->began) {
+    if (!span->began.at) {
         if (sample->delivered_bytes > 0)
-            *span = (struct site_span){.began = now};
+            *span = (struct site_span){.began = {now, width->delivered_bytes}};
         if (!width->fast_at)
             width->fast_at = now;
         return;
     }
 
-    span->delivered_bytes += sample->delivered_bytes;
     span->queue_sum += queue;
     span->load_sum += sample->load;
     span->looks++;
     span->had_spare_turns |= !sample->waiting;
-    duration_t length = now - span->began;
-    if (length >= later(SPAN_ROUND_TRIPS * width->least_round_trip, SHORTEST_SPAN) &&
-        (span->delivered_bytes >= SITE_MEASURABLE_BYTES || length > LONGEST_SPAN_ROUND_TRIPS * width->round_trip))
+    struct rate_sample so_far = rate_between(span->began, (struct rate_mark){now, width->delivered_bytes});
+    if (so_far.elapsed >= later(SPAN_ROUND_TRIPS * width->least_round_trip, SHORTEST_SPAN) &&
+        (so_far.bytes >= SITE_MEASURABLE_BYTES || so_far.elapsed > LONGEST_SPAN_ROUND_TRIPS * width->round_trip))
         end_span(width, now);
 }
 

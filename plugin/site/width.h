@@ -15,7 +15,7 @@
 
 #include <stdbool.h>
 
-#include "base/time.h"
+#include "base/rate.h"
 
 /* One look at all of a site's transfers. */
 struct site_sample {
@@ -29,27 +29,25 @@ struct site_sample {
 };
 
 struct site_span {
-    instant_t began; /* 0 until the next look */
-    uint64_t delivered_bytes;
+    struct rate_mark began; /* at 0 until the next look */
     duration_t queue_sum;
     double load_sum;
     uint32_t looks;
     bool had_spare_turns;
 };
 
-#define SITE_RECENT_SPANS 4
 /* Thirty packets. */
 #define SITE_MEASURABLE_BYTES 43800
 
 /* Rates are in bytes per second. */
 struct site_width {
     double transfers;
-    double rates[SITE_RECENT_SPANS]; /* the latest first */
-    double top_rate;                 /* the best that the site is known to reach */
-    double transfer_rate;            /* and that one transfer is */
-    bool shared;                     /* more transfers were seen to add nothing to top_rate */
+    uint64_t delivered_bytes;
+    struct rate rate;     /* a span is a period */
+    double transfer_rate; /* the best that one transfer is known to reach */
+    bool shared;          /* more transfers were seen to add nothing to the top rate */
     instant_t shared_at;
-    instant_t fast_at; /* when it last came near top_rate, or woke */
+    instant_t fast_at; /* when it last came near the top rate, or woke */
     instant_t cut_at;  /* when it was last narrowed with nobody waiting */
 
     double trial_from; /* the width to go back to; 0 outside a trial */

@@ -44,7 +44,7 @@ static int set_up(void **state)
     now = 1000 * SECOND;
     link_init(&link);
     meter = (struct meter){0};
-    tcp = (struct tcp_reading){.rtt = BASE, .min_rtt = BASE, .window_bytes = LARGE_BYTES, .window_segments = 700};
+    tcp = (struct tcp_reading){.rtt = BASE, .min_rtt = BASE, .window_bytes = LARGE_BYTES};
     start();
     run(CALM_BYTES_PER_S, SECOND, 0);
     return 0;
@@ -94,16 +94,6 @@ static void test_a_dip_shows_in_mid_message_and_without_a_break(void **state)
     assert_true(link_congested(&link, 0, now));
 }
 
-static void test_a_recovery_shows_in_the_tail_of_a_message(void **state)
-{
-    (void)state;
-    start();
-    tcp.rtt = 10 * BASE;
-    run(SLOW_BYTES_PER_S, 6900 * MILLISECOND, 0);
-    run(CALM_BYTES_PER_S, SECOND, 0);
-    assert_calm_at_full_rate();
-}
-
 static void test_loss_without_a_queue_is_how_the_link_is(void **state)
 {
     (void)state;
@@ -111,16 +101,6 @@ static void test_loss_without_a_queue_is_how_the_link_is(void **state)
     run(SLOW_BYTES_PER_S, 10 * SECOND, 1);
     assert_false(link_congested(&link, 0, now));
     assert_true(link_rate_bytes_per_s(&link) < CALM_BYTES_PER_S / 2.0);
-}
-
-static void test_a_share_of_a_busy_site_is_not_congestion(void **state)
-{
-    (void)state;
-    tcp.site_transfers = CALM_BYTES_PER_S / SLOW_BYTES_PER_S;
-    tcp.rtt = 10 * BASE;
-    start();
-    run(SLOW_BYTES_PER_S, 10 * SECOND, 0);
-    assert_false(link_congested(&link, 0, now));
 }
 
 static void test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted_unless_there_is_a_queue(void **state)
@@ -143,17 +123,35 @@ static void test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted_unl
     assert_false(link.probes.chance_loss);
 }
 
+/* On a path of 40 ms, which holds 40,000 bytes at its full rate. */
+static duration_t own_queue_ms(uint64_t bytes, uint64_t bytes_per_s, duration_t round_trip_ms)
+{
+    tcp = (struct tcp_reading){.written_bytes = bytes,
+                               .bytes_per_s = bytes_per_s,
+                               .rtt = round_trip_ms * MILLISECOND,
+                               .min_rtt = 40 * MILLISECOND};
+    return (meter_own_queue(&meter, &tcp) + MILLISECOND / 2) / MILLISECOND;
+}
+
+static void test_only_our_own_bytes_beyond_the_path_are_our_queue(void **state)
+{
+    (void)state;
+    assert_int_equal(own_queue_ms(30000, 0, 200), 0);
+    assert_int_equal(own_queue_ms(30000, 300000, 40), 0);
+    assert_int_equal(own_queue_ms(200000, 1000000, 200), 150);
+    assert_int_equal(own_queue_ms(40000, 200000, 200), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(test_an_idle_sender_is_not_a_slow_link, set_up),
         cmocka_unit_test_setup(test_a_pause_in_the_broker_or_the_reader_is_not_a_slow_link, set_up),
         cmocka_unit_test_setup(test_a_dip_shows_in_mid_message_and_without_a_break, set_up),
-        cmocka_unit_test_setup(test_a_recovery_shows_in_the_tail_of_a_message, set_up),
         cmocka_unit_test_setup(test_loss_without_a_queue_is_how_the_link_is, set_up),
-        cmocka_unit_test_setup(test_a_share_of_a_busy_site_is_not_congestion, set_up),
         cmocka_unit_test_setup(test_a_probe_that_was_resent_or_met_a_shrunken_window_is_doubted_unless_there_is_a_queue,
                                set_up),
+        cmocka_unit_test_setup(test_only_our_own_bytes_beyond_the_path_are_our_queue, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,7 +26,7 @@ static int set_up(void **state)
                                         .probe_interval = SECOND,
                                         .max_hold = 20 * SECOND,
                                         .congestion_duration = 17500 * MILLISECOND};
-    question = (struct policy_question){.bytes = LARGE_BYTES, .large_waiting = 1};
+    question = (struct policy_question){.bytes = LARGE_BYTES};
     return 0;
 }
 
@@ -177,15 +177,6 @@ static void test_adaptive_counts_the_wait_of_small_messages(void **state)
     assert_true(holds(&policy_adaptive, SECOND, 0));
 }
 
-static void test_adaptive_uses_a_slow_link_when_much_is_waiting(void **state)
-{
-    (void)state;
-    probes(10, CALM);
-    assert_true(holds(&policy_adaptive, 5 * SECOND, 0));
-    question.large_waiting = 100;
-    assert_false(holds(&policy_adaptive, 5 * SECOND, 0));
-}
-
 static bool holds_despite_loss(void)
 {
     link_probe_sent(&link, now);
@@ -201,6 +192,7 @@ static void test_adaptive_does_not_hold_for_chance_loss_alone(void **state)
         assert_false(holds_despite_loss());
     assert_true(holds(&policy_adaptive, 100 * SECOND, 0));
     assert_true(holds_despite_loss());
+    probes(1, CALM);
     assert_false(holds_despite_loss());
 }
 
@@ -249,14 +241,13 @@ static void test_adaptive_without_probes_holds_after_a_slow_transfer_for_a_while
     (void)state;
     question.small_per_s = 10;
     link_path_rtt(&link, 50 * MILLISECOND);
-    link_transferred(&link, now, LARGE_BYTES, 400 * MILLISECOND);
+    link_transferred(&link, now, (struct rate_sample){LARGE_BYTES, 400 * MILLISECOND});
     now += 10 * SECOND;
-    link_transferred(&link, now, LARGE_BYTES, 8 * SECOND);
-    struct policy_decision decision = decide(&policy_adaptive, 0);
-    assert_true(decision.hold);
-    assert_in_range(decision.until, now + SECOND, now + 8 * SECOND);
-    now = decision.until;
-    assert_false(decide(&policy_adaptive, 0).hold);
+    link_transferred(&link, now, (struct rate_sample){LARGE_BYTES, 8 * SECOND});
+    instant_t since = now;
+    for (struct policy_decision decision; (decision = decide(&policy_adaptive, now - since)).hold;)
+        now = decision.until;
+    assert_int_equal(now - since, 6 * SECOND);
 }
 
 static void test_only_adaptive_keeps_probes_from_behind_a_large_message(void **state)
@@ -287,7 +278,6 @@ int main(void)
         cmocka_unit_test_setup(test_a_shorter_message_is_held_less, set_up),
         cmocka_unit_test_setup(test_adaptive_weighs_extra_time_against_the_spell, set_up),
         cmocka_unit_test_setup(test_adaptive_counts_the_wait_of_small_messages, set_up),
-        cmocka_unit_test_setup(test_adaptive_uses_a_slow_link_when_much_is_waiting, set_up),
         cmocka_unit_test_setup(test_adaptive_does_not_hold_for_chance_loss_alone, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_short, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_long, set_up),

@@ -99,9 +99,9 @@ static void test_a_thin_link_is_probed_less_often_until_it_is_congested(void **s
 {
     (void)state;
     assert_int_equal(prober_thrifty_interval(&link, SECOND), SECOND);
-    link_transferred(&link, now, 1000000, 10 * SECOND);
+    link_transferred(&link, now, (struct rate_sample){1000000, 10 * SECOND});
     assert_in_range(prober_thrifty_interval(&link, SECOND), 4 * SECOND, 5 * SECOND);
-    link_transferred(&link, now, 100000, 10 * SECOND);
+    link_transferred(&link, now, (struct rate_sample){100000, 10 * SECOND});
     assert_int_equal(prober_thrifty_interval(&link, SECOND), SECOND);
 }
 

@@ -23,6 +23,7 @@ static double look(uint64_t delivered_bytes, duration_t queue, bool waiting)
 {
     now += LOOK;
     width.queue = queue;
+    width.delivered_bytes += delivered_bytes;
     struct site_sample sample = {.delivered_bytes = delivered_bytes, .transfers = 2, .load = 2, .waiting = waiting};
     site_rate_sample(&rate, &width, &sample, now);
     return site_rate_limit(&rate, &width);
@@ -78,8 +79,8 @@ TEST(test_shares_follow_the_windows_and_end_with_the_transfer)
     struct site_member fast = {0}, slow = {0};
     site_init(&site);
     site.width.shared = true;
-    site.width.top_rate = BYTES_PER_S;
-    site.width.least_round_trip = ROUND_TRIP;
+    site.width.rate.top = BYTES_PER_S;
+    site.width.round_trip = site.width.least_round_trip = ROUND_TRIP;
     site_start(&site, &fast, 1000000, 90000, SECOND);
     site_start(&site, &slow, 1000000, 10000, SECOND);
     double limit = site_rate_limit(&site.rate, &site.width);
@@ -96,6 +97,18 @@ TEST(test_shares_follow_the_windows_and_end_with_the_transfer)
     assert_true(site_share(&site, &fast) == 0);
 }
 
+TEST(test_a_rate_from_an_outage_leaves_two_segments_for_each_round_trip)
+{
+    struct site site;
+    struct site_member member = {0};
+    site_init(&site);
+    site.width.shared = true;
+    site.width.rate.top = 50;
+    site.width.round_trip = site.width.least_round_trip = ROUND_TRIP;
+    site_start(&site, &member, 1000000, 10000, SECOND);
+    assert_float_equal(site_share(&site, &member), 2 * 1448 / 0.04, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +117,7 @@ int main(void)
         cmocka_unit_test(test_delay_that_was_there_before_leaves_the_rate_free_to_grow),
         cmocka_unit_test(test_links_that_may_be_separate_are_not_limited),
         cmocka_unit_test(test_shares_follow_the_windows_and_end_with_the_transfer),
+        cmocka_unit_test(test_a_rate_from_an_outage_leaves_two_segments_for_each_round_trip),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -135,8 +135,6 @@ void admission_start_sending(struct session *session, struct entry *entry)
     gain(&session->counters.sent[queued->lane], one);
     gain(&lanes->counters.sent[queued->lane], one);
     wait_histogram_add(&lanes->delivery->waits[queued->lane], lanes->now - queued->queued_at);
-    if (queued->lane == LANE_LARGE)
-        session->delivery->large_bytes_in_flight += queued->bytes;
     if (queued->needs_slot && entry->account != ACCOUNT_WINDOW) {
         refund(session, entry);
         charge(session, entry, ACCOUNT_WINDOW, queued->bytes);
@@ -157,8 +155,6 @@ void admission_removed(void *context, void *removed, enum mosquitto_entry_end en
         lose(&session->lanes->delivery->waiting[entry->queued.lane], (struct tally){1, entry->queued.bytes});
         /* Others may have waited for it. */
         mosquitto_client_wake(session->client);
-    } else if (entry->queued.lane == LANE_LARGE) {
-        session->delivery->large_bytes_in_flight -= entry->queued.bytes;
     }
     refund(session, entry);
     backlog_remove(session, entry, end);

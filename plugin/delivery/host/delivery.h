@@ -11,7 +11,6 @@ struct delivery {
 struct delivery_part {
     struct session *session;
     enum wait_reason wait_reason;
-    uint64_t large_bytes_in_flight;
     instant_t link_clear_at;     /* when the last large message stops queueing in the network */
     int64_t released_through;    /* messages up to this sequence number are not held */
     struct timer decision_timer; /* when to ask again about a held message */

@@ -70,7 +70,6 @@ static struct queue_entry *choose_between_lanes(struct session *session, int fre
         .settings = session->sched->settings,
         .small_per_s = admission_small_per_s(session),
         .free_slots = free_slots,
-        .large_bytes_in_flight = session->delivery->large_bytes_in_flight,
         .large_in_socket = !measure_socket_clear(session) || queueing,
         /* Holding must not be what fills memory. */
         .released_through = memory_is_full(session->lanes->memory) ? INT64_MAX : session->delivery->released_through,
@@ -114,7 +113,7 @@ void *dispatch_next(void *context, int free_slots)
     if (free_slots == 0)
         queue_let_qos0_pass(&session->sched->queue, key_of);
     struct queue_entry *chosen = queue_next_small(&session->sched->queue, free_slots > 0);
-    if (measure_send_probe(session, free_slots, chosen != NULL, session->sched->queue.large != NULL))
+    if (measure_send_probe(session, free_slots, session->sched->queue.large != NULL))
         return NULL;
     if (session->sched->queue.large)
         chosen = choose_between_lanes(session, free_slots, expiry);

@@ -4,13 +4,13 @@
 
 #include "session/host/socket.h"
 
-/* More acks than this add cost and no knowledge. */
+/* Five to each of the estimate's windows of acks. More would add cost and no knowledge. */
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
-/* A transfer this short is over before TCP's counters move, so it is measured only now and then. */
+/* A transfer this short is over within about one of the kernel's ticks, so it is measured only now and then. */
 #define BRIEF_TRANSFER (5 * MILLISECOND)
 #define BRIEF_TRANSFER_INTERVAL SECOND
-/* A timer that fires later than this has met a stall in the broker. */
-#define TIMER_SLACK (10 * MILLISECOND)
+/* A timer that fires later than this has met a stall in the broker, which could pass for congestion. */
+#define TIMER_SLACK (LINK_MARGIN / 2)
 
 static bool read_tcp(const struct session *session, struct tcp_reading *tcp)
 {
@@ -22,13 +22,12 @@ static bool read_tcp(const struct session *session, struct tcp_reading *tcp)
         .acked_bytes = socket.acked_bytes,
         .delivered_bytes = socket.acked_bytes + socket.sacked_bytes,
         .window_bytes = socket.window_bytes,
-        .window_segments = socket.window_segments,
+        .bytes_per_s = socket.delivery_bytes_per_s,
         .busy = socket.busy,
         .rtt = socket.round_trip,
         .min_rtt = socket.least_round_trip,
         .segments = socket.segments,
         .resent = socket.retransmits,
-        .site_transfers = session->link->shared ? session->link->shared->transfers : 0,
     };
     return true;
 }
@@ -52,7 +51,7 @@ static bool large_crossing(const struct session *session)
 /* Whether the site's own transfers, and not the link, may have delayed what was sent at `sent_at`. */
 static bool site_was_busy(const struct session *session, instant_t sent_at)
 {
-    return session->link->shared && session->link->shared->busy_until >= sent_at;
+    return session->link->site_busy_until && *session->link->site_busy_until >= sent_at;
 }
 
 static instant_t probe_due(const struct session *session)
@@ -164,16 +163,8 @@ bool measure_socket_clear(struct session *session)
 
 duration_t measure_own_queue(struct session *session)
 {
-    struct socket_state socket;
-    if (!socket_read_state(mosquitto_client_socket(session->client), &socket))
-        return 0;
-    struct own_queue_reading reading = {
-        .bytes_on_their_way = (uint64_t)later(0, (int64_t)socket.outstanding_bytes - socket.sacked_bytes),
-        .bytes_per_s = (double)socket.delivery_bytes_per_s,
-        .round_trip = socket.round_trip,
-        .least_round_trip = socket.least_round_trip,
-    };
-    return own_queue_length(&session->link->own_queue, &reading);
+    struct tcp_reading tcp;
+    return read_tcp(session, &tcp) ? meter_own_queue(&session->link->meter, &tcp) : 0;
 }
 
 void measure_saw_large(struct session *session)
@@ -211,20 +202,6 @@ static bool write_probe(struct session *session, uint32_t bytes)
     return written;
 }
 
-/* The members of a site are often probed together, and then each probe queues behind those before it. */
-static uint64_t join_site_probes(struct session *session, uint32_t bytes, instant_t now)
-{
-    struct shared_link *site = session->link->shared;
-    if (!site || !session->link->settings.sparing)
-        return 0;
-    if (now - site->probes_began_at > link_round_trip(&session->link->estimate, site->probe_bytes)) {
-        site->probes_began_at = now;
-        site->probe_bytes = 0;
-    }
-    site->probe_bytes += bytes;
-    return site->probe_bytes - bytes;
-}
-
 static void note_probe(struct session *session, uint32_t bytes)
 {
     struct link_part *measure = session->link;
@@ -244,11 +221,10 @@ static void note_probe(struct session *session, uint32_t bytes)
         link_probe_sent(link, now);
     if (measure->last_large.entry && link_beyond_tcp(link))
         link_probe_behind(link, measure->last_large.bytes);
-    link_probe_behind(link, join_site_probes(session, bytes, now));
     measure->probe_check_due = now + link_threshold(link, measure->settings.threshold_l);
 }
 
-bool measure_send_probe(struct session *session, int free_slots, bool small_waiting, bool large_waiting)
+bool measure_send_probe(struct session *session, int free_slots, bool large_waiting)
 {
     struct lanes *lanes = session->lanes;
     struct link_part *measure = session->link;
@@ -260,9 +236,7 @@ bool measure_send_probe(struct session *session, int free_slots, bool small_wait
     /* The last slot is for small messages. */
     if (!measure->prober.started || measure->probe_outstanding || free_slots < 2)
         return false;
-    instant_t due = probe_due(session);
-    if (due > lanes->now || (small_waiting && lanes->now - due < measure->settings.interval) ||
-        !measure_socket_clear(session))
+    if (probe_due(session) > lanes->now || !measure_socket_clear(session))
         return false;
 
     uint32_t bytes = (uint32_t)lanes->link->options.probe_bytes;
@@ -294,7 +268,7 @@ static void start_meter(struct session *session, uint32_t bytes)
 {
     struct link_part *measure = session->link;
     instant_t now = session->lanes->now;
-    duration_t since_read = now - measure->meter.read.at;
+    duration_t since_read = now - measure->meter.read_at;
     struct tcp_reading tcp;
     if (meter_running(&measure->meter) && since_read < BRIEF_TRANSFER) {
         meter_extend(&measure->meter, bytes);

@@ -3,7 +3,6 @@
 
 #include "link/meter.h"
 #include "link/options.h"
-#include "link/own_queue.h"
 #include "link/prober.h"
 #include "session/host/session.h"
 
@@ -18,14 +17,6 @@ struct probe_settings {
     bool sparing; /* Probes give way to messages */
 };
 
-/* A link that several sessions probably share. Their site keeps it up to date. */
-struct shared_link {
-    uint32_t transfers;
-    instant_t busy_until;      /* NEVER while it has a transfer */
-    instant_t probes_began_at; /* the latest run of probes that may share its queue */
-    uint64_t probe_bytes;
-};
-
 /* A message on its way, of which `entry` is only compared. */
 struct sent_message {
     const struct entry *entry;
@@ -35,7 +26,7 @@ struct sent_message {
 struct link_part {
     struct session *session;
     struct probe_settings settings;
-    struct shared_link *shared; /* NULL if it is in no site */
+    const instant_t *site_busy_until; /* NULL if it is in no site */
     struct link_estimate estimate;
     bool congested;
     instant_t congested_at;
@@ -53,7 +44,6 @@ struct link_part {
 
     struct meter meter;
     instant_t meter_due;
-    struct own_queue own_queue;
     bool large_in_socket;
 
     struct sent_message timed; /* one at a time, as TCP does */
@@ -74,7 +64,7 @@ bool measure_socket_clear(struct session *session);
 duration_t measure_own_queue(struct session *session);
 
 /* From the `next` hook: sends a probe if one is due, and says whether it did. */
-bool measure_send_probe(struct session *session, int free_slots, bool small_waiting, bool large_waiting);
+bool measure_send_probe(struct session *session, int free_slots, bool large_waiting);
 
 /* Call before the estimate is consulted: it tells a late probe from one whose answer lies unread, or was lost. */
 void measure_check_probe(struct session *session);

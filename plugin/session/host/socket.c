@@ -42,7 +42,6 @@ bool socket_read_state(int fd, struct socket_state *state)
         .least_round_trip = info.tcpi_min_rtt == UINT32_MAX ? info.tcpi_rtt : info.tcpi_min_rtt,
         .sacked_bytes = (uint64_t)info.tcpi_sacked * info.tcpi_snd_mss,
         .window_bytes = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss,
-        .window_segments = info.tcpi_snd_cwnd,
         .busy = (duration_t)(info.tcpi_busy_time - info.tcpi_rwnd_limited),
         .since_heard = info.tcpi_last_data_recv * MILLISECOND,
         .stuck = info.tcpi_backoff > 0 ||

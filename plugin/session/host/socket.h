@@ -14,9 +14,8 @@ struct socket_state {
     uint64_t delivery_bytes_per_s;
     duration_t round_trip;
     duration_t least_round_trip;
-    uint64_t sacked_bytes; /* received beyond a gap */
-    uint64_t window_bytes; /* the congestion window */
-    uint32_t window_segments;
+    uint64_t sacked_bytes;  /* received beyond a gap */
+    uint64_t window_bytes;  /* the congestion window */
     duration_t busy;        /* with data out and the peer's window open, since the connection began */
     duration_t since_heard; /* since data last came */
     bool stuck;             /* the peer's window is shut, or TCP is backing off after a timeout */

@@ -10,6 +10,7 @@
 #define NEARBY_ROUND_TRIP MILLISECOND
 /* Transfers are looked at this often per round trip, so that a turn passes on with little delay. */
 #define LOOKS_PER_ROUND_TRIP 4
+/* The loop sleeps in whole milliseconds. */
 #define SHORTEST_LOOK (2 * MILLISECOND)
 /* A look is up to three system calls of about 1 us, so any number of transfers takes about 3% of the processor. */
 #define LOOK_PER_TRANSFER 100
@@ -96,8 +97,7 @@ static void look_soon(struct paced_site *site, duration_t round_trip)
 
 static void note_load(struct paced_site *site)
 {
-    site->link.transfers = site->turns.sending_count;
-    site->link.busy_until = site->turns.load > 0 ? NEVER : earlier(site->link.busy_until, site->lanes->now);
+    site->busy_until = site->turns.load > 0 ? NEVER : earlier(site->busy_until, site->lanes->now);
 }
 
 static void look_due(struct timer *timer)
@@ -145,7 +145,7 @@ static void join(struct session *session, const mosquitto_property *properties)
     }
     site->members++;
     session->site->site = site;
-    session->link->shared = &site->link;
+    session->link->site_busy_until = &site->busy_until;
 }
 
 static void leave(struct session *session)
@@ -156,7 +156,7 @@ static void leave(struct session *session)
     site_leave(&site->turns, &session->site->member);
     note_load(site);
     *session->site = (struct site_part){.session = session};
-    session->link->shared = NULL;
+    session->link->site_busy_until = NULL;
     if (--site->members == 0) {
         timer_cancel(&site->lanes->timers, &site->timer);
         HASH_DELETE(hh, site->lanes->sites->by_name, site);

@@ -14,7 +14,7 @@ struct paced_site {
     struct lanes *lanes;
     uint32_t members;
     struct site turns;
-    struct shared_link link;
+    instant_t busy_until; /* NEVER while it has a transfer */
     struct timer timer;
 };
 

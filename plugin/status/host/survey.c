@@ -71,7 +71,7 @@ static struct site_figures describe_site(const struct session *session)
             .name = site->name,
             .transfers = site->turns.sending_count,
             .width = site->turns.width.transfers,
-            .rate_bytes_per_second = known(site->turns.width.top_rate),
+            .rate_bytes_per_second = known(site->turns.width.rate.top),
         };
     return (struct site_figures){
         .name = session->online ? mosquitto_client_address(session->client) : NULL,
