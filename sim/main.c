@@ -13,7 +13,7 @@
 struct row {
     struct setting setting;
     size_t position; /* on the command line, to break ties */
-    struct tally large_s, held_share, small_mean_s, small_p99_s;
+    struct moments large_s, held_share, small_mean_s, small_p99_s;
     double margin_s;
 };
 
@@ -52,12 +52,12 @@ static void run_row(const struct command *command, const struct round_trips *tra
 {
     for (size_t run = 0; run < command->seeds; run++) {
         struct outcome outcome = run_once(command, &row->setting, trace, command->first_seed + run);
-        tally_add(&row->large_s, outcome.large_s.mean);
-        tally_add(&row->held_share, outcome.held_share);
-        tally_add(&row->small_mean_s, outcome.small_mean_s);
-        tally_add(&row->small_p99_s, outcome.small_p99_s);
+        moments_add(&row->large_s, outcome.large_s.mean);
+        moments_add(&row->held_share, outcome.held_share);
+        moments_add(&row->small_mean_s, outcome.small_mean_s);
+        moments_add(&row->small_p99_s, outcome.small_p99_s);
         /* One run has no spread over seeds, so it gets the paper's interval, over messages. */
-        row->margin_s = tally_margin95(command->seeds > 1 ? &row->large_s : &outcome.large_s);
+        row->margin_s = moments_margin95(command->seeds > 1 ? &row->large_s : &outcome.large_s);
     }
 }
 

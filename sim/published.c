@@ -55,7 +55,7 @@ static struct outcome run_clairvoyant(const struct setting *setting, const struc
         double at_once_s = transfer_s(setting, round_trips, second);
         best_s = fmin(at_once_s, best_s + 1);
         if (second < duration_s && (second - 1) % (size_t)setting->large_interval_s == 0) {
-            tally_add(&outcome.large_s, best_s);
+            moments_add(&outcome.large_s, best_s);
             held += best_s < at_once_s;
         }
     }
@@ -119,7 +119,7 @@ struct outcome published_run(const struct setting *setting, const struct round_t
                 arrivals[kept++] = arrivals[i];
                 continue;
             }
-            tally_add(&outcome.large_s, (double)(second - arrivals[i]) + transfer_s(setting, round_trips, second));
+            moments_add(&outcome.large_s, (double)(second - arrivals[i]) + transfer_s(setting, round_trips, second));
             held += second > arrivals[i];
         }
         waiting = kept;

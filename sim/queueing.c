@@ -1,10 +1,12 @@
 #include "sim/queueing.h"
 
-#include "link/prober.h"
+#include "base/numbers.h"
+#include "sched/choice.h"
 #include "sim/fail.h"
 #include "sim/random.h"
 #include "sim/tcp.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,11 +25,11 @@ enum kind {
     PROBE
 };
 
-/* Messages are due at regular times, so two counts describe a lane. */
-struct lane {
+/* Messages of one size, due at regular times. */
+struct publisher {
     instant_t first_due;
     duration_t interval;
-    size_t at_once, total, sent, acked;
+    size_t at_once, total, queued, acked;
     uint32_t bytes;
 };
 
@@ -41,56 +43,53 @@ struct written {
 struct run {
     const struct setting *setting;
     struct policy_settings policy;
+    struct queue queue;
     struct tcp tcp;
     struct link_estimate link;
     struct prober prober;
     struct meter meter;
-    struct lane small, large;
+    struct publisher small, large;
     struct written written[MOST_IN_FLIGHT];
     size_t first_written, next_written;
     instant_t now, meter_due;
-    size_t large_seen, large_held, held_up_to;
+    size_t large_held, held_up_to;
     double *small_latencies_s;
     struct outcome outcome;
 };
 
-static struct lane lane_of(double first_s, double interval_s, double at_once, double bytes, double duration_s)
+static struct publisher publisher_of(double first_s, double interval_s, double at_once, double bytes, double duration_s)
 {
-    struct lane lane = {.first_due = from_seconds(first_s),
-                        .interval = llround(interval_s * SECOND),
-                        .at_once = (size_t)at_once,
-                        .bytes = (uint32_t)bytes};
+    struct publisher publisher = {.first_due = from_seconds(first_s),
+                                  .interval = llround(interval_s * SECOND),
+                                  .at_once = (size_t)at_once,
+                                  .bytes = (uint32_t)bytes};
 
-    lane.total = lane.at_once * (size_t)((from_seconds(duration_s) - 1 - lane.first_due) / lane.interval + 1);
-    return lane;
+    publisher.total =
+        publisher.at_once * (size_t)((from_seconds(duration_s) - 1 - publisher.first_due) / publisher.interval + 1);
+    return publisher;
 }
 
-static struct lane small_lane(const struct setting *setting)
+static struct publisher small_publisher(const struct setting *setting)
 {
-    return lane_of(0, setting->small_interval_s, 1, setting->small_bytes, setting->duration_s);
+    return publisher_of(0, setting->small_interval_s, 1, setting->small_bytes, setting->duration_s);
 }
 
-static struct lane large_lane(const struct setting *setting)
+static struct publisher large_publisher(const struct setting *setting)
 {
-    return lane_of(FIRST_LARGE_S, setting->large_interval_s, setting->large_count, setting->large_bytes,
-                   setting->duration_s);
+    return publisher_of(FIRST_LARGE_S, setting->large_interval_s, setting->large_count, setting->large_bytes,
+                        setting->duration_s);
 }
 
-static instant_t due_at(const struct lane *lane, size_t message)
+static instant_t due_at(const struct publisher *publisher, size_t message)
 {
-    return message < lane->total ? lane->first_due + (instant_t)(message / lane->at_once) * lane->interval : NEVER;
-}
-
-static size_t arrived(const struct lane *lane, instant_t now)
-{
-    size_t count = now < lane->first_due ? 0 : lane->at_once * (size_t)((now - lane->first_due) / lane->interval + 1);
-
-    return count < lane->total ? count : lane->total;
+    return message < publisher->total
+               ? publisher->first_due + (instant_t)(message / publisher->at_once) * publisher->interval
+               : NEVER;
 }
 
 void queueing_check(const struct setting *setting)
 {
-    struct lane small = small_lane(setting), large = large_lane(setting);
+    struct publisher small = small_publisher(setting), large = large_publisher(setting);
 
     if ((double)(small.total + large.total) > MOST_MESSAGES ||
         (double)small.total * small.bytes + (double)large.total * large.bytes > MOST_BYTES)
@@ -105,13 +104,35 @@ static void write_packet(struct run *run, enum kind kind, uint32_t bytes, instan
         (struct written){kind, run->tcp.reading.written_bytes, due, run->now, meter_running(&run->meter)};
 }
 
-static void send_message(struct run *run, enum kind kind)
+static instant_t next_arrival(const struct run *run)
 {
-    struct lane *lane = kind == LARGE ? &run->large : &run->small;
+    return earlier(due_at(&run->small, run->small.queued), due_at(&run->large, run->large.queued));
+}
 
-    if (kind == LARGE)
-        run->meter_due = meter_start(&run->meter, &run->link, &run->tcp.reading, lane->bytes, run->now);
-    write_packet(run, kind, lane->bytes, due_at(lane, lane->sent++));
+/* Stock is first in, first out, as the plugin is when all messages have one topic. */
+static void queue_arrivals(struct run *run)
+{
+    for (instant_t due; (due = next_arrival(run)) <= run->now;) {
+        bool is_large = due == due_at(&run->large, run->large.queued);
+        struct publisher *publisher = is_large ? &run->large : &run->small;
+        struct message_class class = {.key = {.topic = is_large && run->setting->policy != &stock},
+                                      .bytes = publisher->bytes,
+                                      .lane = is_large ? LANE_LARGE : LANE_SMALL};
+        struct queue_entry *entry = resize(NULL, 1, sizeof *entry);
+
+        if (!queue_push(&run->queue, entry, &(struct queue_arrival){.class = &class, .now = due}, NULL))
+            fail("out of memory");
+        publisher->queued++;
+    }
+}
+
+static void send_message(struct run *run, struct queue_entry *entry)
+{
+    if (entry->lane == LANE_LARGE)
+        run->meter_due = meter_start(&run->meter, &run->link, &run->tcp.reading, entry->bytes, run->now);
+    write_packet(run, entry->lane == LANE_LARGE ? LARGE : SMALL, entry->bytes, entry->queued_at);
+    queue_take(&run->queue, entry);
+    free(entry);
 }
 
 static void send_probe(struct run *run)
@@ -121,47 +142,50 @@ static void send_probe(struct run *run)
     write_packet(run, PROBE, (uint32_t)run->setting->probe_bytes, run->now);
 }
 
-/* Until when the first waiting large message is held; not after now if it may start. */
-static instant_t held_until(struct run *run)
+/* What the plugin would send now. If that is nothing, it would choose again at `until`. */
+static struct queue_entry *choose_message(struct run *run, instant_t *until)
 {
-    struct policy_question question = {.bytes = run->large.bytes,
-                                       .waiting_since = due_at(&run->large, run->large.sent),
-                                       .small_per_s = 1 / run->setting->small_interval_s};
+    static const struct allowance unlimited;
+
+    if (!run->queue.large)
+        return queue_next_small(&run->queue, true);
     if (run->prober.outstanding)
         run->meter_due = meter_read(&run->meter, &run->link, &run->tcp.reading, run->now);
-    instant_t awaited = prober_awaited_until(&run->prober, link_threshold(&run->link, run->policy.threshold_l));
-    struct policy_decision decision = policy_decide(&run->policy, &run->link, &question, run->now);
-
-    if (!decision.hold)
-        return run->policy.policy == &policy_none ? run->now : awaited;
-    run->large_held += run->large_seen - (run->held_up_to > run->large.sent ? run->held_up_to : run->large.sent);
-    run->held_up_to = run->large_seen;
-    return decision.until;
+    struct choice choice = choose(&(struct situation){
+        .queue = &run->queue,
+        .allowance = &unlimited,
+        .link = &run->link,
+        .settings = run->policy,
+        .small_per_s = 1 / run->setting->small_interval_s,
+        .free_slots = INT_MAX,
+        .probe_awaited_until = prober_awaited_until(&run->prober, link_threshold(&run->link, run->policy.threshold_l)),
+        .now = run->now,
+    });
+    if (choice.large_waits == WAIT_CONGESTION) {
+        run->large_held += least(run->queue.load[LANE_LARGE].messages, run->large.queued - run->held_up_to);
+        run->held_up_to = run->large.queued;
+    }
+    *until = choice.until;
+    return choice.large_waits == WAIT_NONE ? run->queue.large : choice.small;
 }
 
 /* Writes what can be written, and returns when that may next change, other than through an ack. */
 static instant_t send_what_is_due(struct run *run)
 {
     while (run->tcp.unsent_bytes < LOW_WATER_BYTES && run->next_written - run->first_written < MOST_IN_FLIGHT) {
-        instant_t small_at = due_at(&run->small, run->small.sent);
-        instant_t large_at = due_at(&run->large, run->large.sent);
         instant_t probe_at =
             run->policy.policy->spares_probes
                 ? prober_due_sparingly(&run->prober, &run->link, run->policy.probe_interval, meter_running(&run->meter))
                 : prober_due(&run->prober, &run->link, run->policy.probe_interval);
-        bool in_order = run->policy.policy == &stock;
-
-        if (small_at <= run->now && !(in_order && large_at <= small_at)) {
-            send_message(run, SMALL);
-        } else if (probe_at <= run->now) {
+        if (probe_at <= run->now) {
             send_probe(run);
-        } else {
-            if (large_at <= run->now && !in_order)
-                large_at = held_until(run);
-            if (large_at > run->now)
-                return earlier(earlier(small_at, large_at), probe_at);
-            send_message(run, LARGE);
+            continue;
         }
+        instant_t until = NEVER;
+        struct queue_entry *entry = choose_message(run, &until);
+        if (!entry)
+            return earlier(until, probe_at);
+        send_message(run, entry);
     }
     return NEVER;
 }
@@ -182,7 +206,7 @@ static void take_ack(struct run *run, const struct written *packet)
     } else {
         run->meter_due = run->now;
         run->large.acked++;
-        tally_add(&run->outcome.large_s, latency_s);
+        moments_add(&run->outcome.large_s, latency_s);
     }
 }
 
@@ -193,8 +217,8 @@ static void observe(struct run *run)
         take_ack(run, &run->written[run->first_written++ % MOST_IN_FLIGHT]);
     if (run->meter_due <= run->now)
         run->meter_due = meter_read(&run->meter, &run->link, &run->tcp.reading, run->now);
-    run->large_seen = arrived(&run->large, run->now);
-    if (run->large_seen > run->large.sent)
+    queue_arrivals(run);
+    if (run->queue.large)
         prober_saw_large(&run->prober, run->now);
 }
 
@@ -224,8 +248,8 @@ struct outcome queueing_run(const struct setting *setting, uint64_t seed)
 
     *run = (struct run){.setting = setting,
                         .policy = policy_settings_of(setting),
-                        .small = small_lane(setting),
-                        .large = large_lane(setting),
+                        .small = small_publisher(setting),
+                        .large = large_publisher(setting),
                         .now = -from_seconds(random_unit(&seed) * setting->probe_interval_s),
                         .meter_due = NEVER};
     run->small_latencies_s = resize(NULL, run->small.total, sizeof *run->small_latencies_s);
@@ -233,11 +257,13 @@ struct outcome queueing_run(const struct setting *setting, uint64_t seed)
     link_init(&run->link);
     link_set_threshold(&run->link, run->policy.threshold_l);
     link_path_rtt(&run->link, run->tcp.reading.min_rtt);
-    if (setting->probes > 0 && setting->policy != &stock)
+    if (setting->policy == &stock)
+        run->policy.policy = &policy_none;
+    else if (setting->probes > 0)
         prober_start(&run->prober, run->now);
 
     while (run->small.acked < run->small.total || run->large.acked < run->large.total) {
-        instant_t next = earlier(send_what_is_due(run), due_at(&run->large, run->large_seen));
+        instant_t next = earlier(send_what_is_due(run), next_arrival(run));
         run->now = earlier(earlier(next, run->meter_due), tcp_next_event(&run->tcp));
         tcp_advance(&run->tcp, run->now);
         observe(run);

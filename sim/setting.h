@@ -3,7 +3,7 @@
 #define LANES_SIM_SETTING_H
 
 #include "sched/policy.h"
-#include "sim/tally.h"
+#include "sim/moments.h"
 
 /* Bits, so that a flag can name the models it belongs to. */
 enum model {
@@ -31,7 +31,7 @@ struct setting {
 };
 
 struct outcome {
-    struct tally large_s;
+    struct moments large_s;
     double held_share; /* of the large messages */
     double small_mean_s;
     double small_p99_s;
