@@ -235,12 +235,12 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
         bool in_place = replaces && takes_place_of(entry, replaces);
         if (in_place)
             entry->sequence = replaces->sequence;
-        if (entry->lane == LANE_SMALL)
-            update_ready(queue, entry);
-        else if (in_place)
-            DL_APPEND_ELEM(queue->large, replaces, entry);
+        struct queue_entry **list = entry->lane == LANE_SMALL ? &queue->tied : &queue->large;
+        if (in_place)
+            DL_APPEND_ELEM(*list, replaces, entry);
         else
-            DL_APPEND(queue->large, entry);
+            DL_APPEND(*list, entry);
+        update_ready(queue, entry);
     }
     entry->waiting = true;
     queue->last_sequence++;
@@ -258,6 +258,7 @@ void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct 
     while (queue->plain && tie_up(queue, queue->plain->prev, key_of(queue->plain->prev), true)) {
         struct queue_entry *entry = queue->plain->prev;
         DL_DELETE(queue->plain, entry);
+        DL_PREPEND(queue->tied, entry);
         update_ready(queue, entry);
     }
 }
@@ -310,7 +311,9 @@ void queue_remove(struct queue *queue, struct queue_entry *entry)
 {
     if (entry->lane == LANE_LARGE)
         DL_DELETE(queue->large, entry);
-    else if (!entry->ties)
+    else if (entry->ties)
+        DL_DELETE(queue->tied, entry);
+    else
         DL_DELETE(queue->plain, entry);
     if (entry->ties)
         untie(queue, entry);

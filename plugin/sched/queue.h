@@ -28,7 +28,7 @@ enum tie {
 
 /* A stalled subscriber has one for each message, so it is kept small. */
 struct queue_entry {
-    struct queue_entry *prev, *next; /* in `plain` or `large` */
+    struct queue_entry *prev, *next; /* in `plain`, `tied` or `large` */
     struct ties *ties;               /* NULL in `plain` */
     int64_t sequence;
     instant_t queued_at;
@@ -44,6 +44,7 @@ struct queue_entry {
 /* All zero is an empty queue. */
 struct queue {
     struct queue_entry *plain;
+    struct queue_entry *tied; /* the other small messages, roughly in the order in which they will leave */
     struct queue_entry *large;
     struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
     struct chain *chains[TIE_COUNT];
