@@ -23,6 +23,12 @@ BROKER_EXPORT bool mosquitto_persistence_enabled(void)
 }
 
 
+BROKER_EXPORT size_t mosquitto_memory_limit(void)
+{
+	return db.memory_limit;
+}
+
+
 void store__free(void *payload)
 {
 	if(payload && !(db.store && db.store->release(db.scheduler_userdata, payload))){
@@ -53,6 +59,17 @@ int store__packet_begin(struct mosquitto *context)
 	packet->lent = buffer != NULL;
 	packet->payload = buffer ? buffer : mosquitto_malloc(packet->remaining_length);
 	return packet->payload ? MOSQ_ERR_SUCCESS : MOSQ_ERR_NOMEM;
+}
+
+
+/* More is about to be read. Return whether the plugin has no room for it. */
+bool store__packet_waits(struct mosquitto *context)
+{
+	if(!context->in_packet.token){
+		return false;
+	}
+	db.store->packet_progress(context->in_packet.token, context->in_packet.pos);
+	return context->read_paused & MUX_PAUSE_PLUGIN;
 }
 
 

@@ -39,6 +39,7 @@ struct mosquitto_store {
 	 * next two. Set `buffer` to supply `length` bytes and a zero after them, or
 	 * leave it NULL. An error ends the connection. */
 	int (*packet_begin)(void *session, uint32_t length, void **token, void **buffer);
+	/* Before and after each read, so that pausing the client takes effect at once. */
 	void (*packet_progress)(void *token, uint32_t received);
 	/* If `taken`, a payload points into the buffer, and `release` will follow. */
 	void (*packet_end)(void *token, bool taken);
@@ -58,6 +59,8 @@ struct mosquitto_store {
 mosq_EXPORT int mosquitto_store_register(const struct mosquitto_store *store);
 /* The `persistence` config option. */
 mosq_EXPORT bool mosquitto_persistence_enabled(void);
+/* The `memory_limit` config option, or 0. */
+mosq_EXPORT size_t mosquitto_memory_limit(void);
 mosq_EXPORT int mosquitto_client_send_ack(struct mosquitto *client, uint8_t command, uint16_t mid, uint8_t reason_code);
 /* Packets that have been read already are still handled. */
 mosq_EXPORT void mosquitto_client_pause_reading(struct mosquitto *client, bool pause);

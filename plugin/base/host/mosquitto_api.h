@@ -36,6 +36,7 @@
 #pragma weak mosquitto_client_bytes_written
 #pragma weak mosquitto_client_pause_reading
 #pragma weak mosquitto_client_send_ack
+#pragma weak mosquitto_memory_limit
 #pragma weak mosquitto_persistence_enabled
 #pragma weak mosquitto_store_register
 
