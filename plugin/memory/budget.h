@@ -5,7 +5,7 @@
  * Past `spill` payloads move to the spool. Past `full` those who feed a backlog are paused, and past `full_for_small`
  * even if their messages are small. A paused client may still send what its window allows, so reading from it stops
  * only at `ceiling`; from one that keeps to no window, at `budget`. The room up to `last` is kept for clients whose
- * own backlog cannot drain unless they may go on publishing.
+ * own backlog cannot drain unless they may go on publishing. Both shrink where the process may use little more.
  */
 #pragma once
 
@@ -27,7 +27,25 @@ struct budget {
     uint64_t heap_packet_bytes; /* A longer incoming packet can be spooled while it arrives */
 };
 
-struct budget budget_of(uint64_t budget_bytes);
+/* What the process may use. */
+struct allowed_memory {
+    uint64_t usable_bytes;
+    uint64_t spool_address_bytes;
+};
+
+/* Limits that count what is mapped, resident or not. UINT64_MAX is no limit. */
+struct mapping_limits {
+    uint64_t address_bytes; /* What is left of RLIMIT_AS */
+    uint64_t data_bytes;    /* What is left of RLIMIT_DATA */
+};
+
+/* A `budget_bytes` of 0 is half of what is usable. */
+struct budget budget_of(uint64_t budget_bytes, uint64_t usable_bytes);
+
+/* Those of this process, less what it has mapped and what the plugin's threads will. */
+struct mapping_limits own_mapping_limits(void);
+/* Shares out the limits between the heap and the spool's mapping. */
+struct allowed_memory allowed_memory(uint64_t ram_bytes, struct mapping_limits limits);
 
 /* The least of the machine's RAM and the memory limits of this process's cgroup and its ancestors, v1 or v2.
  * `root` is put before each absolute path: "" outside tests. */

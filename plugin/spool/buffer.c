@@ -13,19 +13,29 @@ static bool is_all_stored(const struct spool_buffer *buffer)
     return buffer->stored_pages == buffer->run.count;
 }
 
-static uint32_t pages_in_ram(const struct spool_buffer *buffer)
+static bool is_whole(const struct spool_buffer *buffer)
 {
-    bool counts_in_full = buffer->promise == PROMISED_RAM || buffer->filled == buffer->length;
-    return (counts_in_full ? buffer->run.count : pages_for(buffer->filled)) - buffer->stored_pages;
+    return buffer->filled == buffer->length;
 }
 
-static void charge(struct spool *spool, struct spool_buffer *buffer, uint32_t pages)
+static uint32_t filled_pages(const struct spool_buffer *buffer)
 {
-    bool filling = buffer->promise == PROMISED_DISK && buffer->filled < buffer->length && !buffer->closed;
-    spool->filling_count += (uint32_t)filling - (uint32_t)buffer->filling;
-    buffer->filling = filling;
-    spool->buffer_bytes += page_bytes(pages) - buffer->charged_bytes;
-    buffer->charged_bytes = page_bytes(pages);
+    return is_whole(buffer) ? buffer->run.count : (uint32_t)(buffer->filled / SPOOL_PAGE_BYTES);
+}
+
+static void charge(struct spool *spool, struct spool_buffer *buffer)
+{
+    uint64_t filled_bytes = is_whole(buffer) ? page_bytes(buffer->run.count) : buffer->filled;
+    uint64_t bytes = buffer->closed ? 0 : filled_bytes - page_bytes(buffer->stored_pages);
+    spool->buffer_bytes += bytes - buffer->charged_bytes;
+    buffer->charged_bytes = bytes;
+}
+
+/* Even the index takes RAM only for what has come. */
+static void index_pages(struct spool *spool, struct spool_buffer *buffer)
+{
+    for (; buffer->indexed_pages < least(filled_pages(buffer) + 1, buffer->run.count); buffer->indexed_pages++)
+        spool->pages.table[buffer->run.first + buffer->indexed_pages].buffer = buffer;
 }
 
 struct spool_buffer *buffer_open(struct spool *spool, size_t length)
@@ -38,8 +48,7 @@ struct spool_buffer *buffer_open(struct spool *spool, size_t length)
     }
     *buffer = (struct spool_buffer){.run = run, .bytes = page_address(&spool->pages, run.first), .length = length};
     pages_take(&spool->pages, run);
-    for (uint32_t i = 0; i < run.count; i++)
-        spool->pages.table[run.first + i] = (struct page){.buffer = buffer, .live_bytes = SPOOL_PAGE_BYTES};
+    index_pages(spool, buffer);
     DL_APPEND(spool->buffers, buffer);
     spool->buffer_count++;
     return buffer;
@@ -56,16 +65,19 @@ void buffer_close(struct spool *spool, struct spool_buffer *buffer)
     buffer->closed = true;
     if (spool->write.busy && spool->write.buffer == buffer)
         return;
-    charge(spool, buffer, 0);
-    spool->charged_pages -= buffer->promise == PROMISED_DISK ? buffer->run.count : 0;
+    charge(spool, buffer);
+    spool->charged_pages -= buffer->claimed_pages;
     if (!is_all_stored(buffer))
         unlist(spool, buffer);
     /* Addresses that still show RAM must never be given to a batch, so they stay taken. */
     if (is_all_stored(buffer) || pages_map_file(&spool->pages, buffer->run)) {
-        spool_bury(spool, buffer->run);
+        uint32_t used = buffer->indexed_pages;
+        spool_bury(spool, (struct page_run){buffer->run.first, used});
+        if (used < buffer->run.count)
+            pages_give_back(&spool->pages, (struct page_run){buffer->run.first + used, buffer->run.count - used});
     } else {
         pages_let_go(&spool->pages, buffer->run);
-        for (uint32_t i = 0; i < buffer->run.count; i++)
+        for (uint32_t i = 0; i < buffer->indexed_pages; i++)
             spool->pages.table[buffer->run.first + i].buffer = NULL;
     }
     free(buffer);
@@ -76,35 +88,33 @@ struct spool_buffer *buffer_at(const struct spool *spool, const void *address)
     return pages_contain(&spool->pages, address) ? spool->pages.table[page_at(&spool->pages, address)].buffer : NULL;
 }
 
-bool buffer_promise_disk(struct spool *spool, struct spool_buffer *buffer)
+bool buffer_fits_disk(const struct spool *spool, const struct spool_buffer *buffer)
 {
-    if (buffer->promise != PROMISED_DISK && page_bytes(buffer->run.count) <= spool_room_bytes(spool)) {
-        buffer->promise = PROMISED_DISK;
-        spool->charged_pages += buffer->run.count;
-        charge(spool, buffer, pages_in_ram(buffer));
-    }
-    return buffer->promise == PROMISED_DISK;
+    return page_bytes(buffer->run.count - buffer->claimed_pages) <= spool_room_bytes(spool);
 }
 
-void buffer_promise_ram(struct spool *spool, struct spool_buffer *buffer)
+bool buffer_claim_disk(struct spool *spool, struct spool_buffer *buffer)
 {
-    buffer->promise = PROMISED_RAM;
-    charge(spool, buffer, pages_in_ram(buffer));
+    if (!buffer_fits_disk(spool, buffer))
+        return false;
+    spool->charged_pages += filled_pages(buffer) - buffer->claimed_pages;
+    buffer->claimed_pages = filled_pages(buffer);
+    return true;
 }
 
 void buffer_set_filled(struct spool *spool, struct spool_buffer *buffer, size_t filled)
 {
-    buffer->filled = filled;
-    charge(spool, buffer, pages_in_ram(buffer));
+    buffer->filled = most(buffer->filled, filled);
+    index_pages(spool, buffer);
+    charge(spool, buffer);
 }
 
 /* Counted from the buffer's first page. */
 static struct page_run next_to_write(const struct spool_buffer *buffer)
 {
-    bool whole = buffer->filled == buffer->length;
     uint32_t first = 1 + buffer->stored_pages;
-    uint32_t end = whole ? buffer->run.count : (uint32_t)(buffer->filled / SPOOL_PAGE_BYTES);
-    return first < end ? (struct page_run){first, end - first} : (struct page_run){0, whole ? 1 : 0};
+    uint32_t end = buffer->claimed_pages;
+    return first < end ? (struct page_run){first, end - first} : (struct page_run){0, end == buffer->run.count ? 1 : 0};
 }
 
 bool buffers_write_some(struct spool *spool)
@@ -112,8 +122,9 @@ bool buffers_write_some(struct spool *spool)
     if (spool->write.busy || spool->failure)
         return false;
     for (struct spool_buffer *buffer = spool->buffers; buffer; buffer = buffer->next) {
+        buffer_claim_disk(spool, buffer);
         struct page_run run = next_to_write(buffer);
-        if (run.count == 0 || !buffer_promise_disk(spool, buffer))
+        if (run.count == 0)
             continue;
         run.count = (uint32_t)least(run.count, pages_for(spool->batch_bytes));
         uint64_t left_bytes = buffer->length + 1 - page_bytes(run.first);
@@ -137,12 +148,16 @@ int buffer_written(struct spool *spool, struct spool_buffer *buffer, struct page
         buffer_close(spool, buffer);
         return error;
     }
+    /* Pages that another plugin has edited meanwhile are written again. */
+    for (uint32_t number = run.first; !error && number < run.first + run.count; number++)
+        if (!page_matches(&spool->pages.table[number], page_address(&spool->pages, number)))
+            return 0;
     if (error || !pages_map_file(&spool->pages, run))
         return error ? error : ENOMEM;
     for (uint32_t i = 0; i < run.count; i++)
         spool->pages.table[run.first + i].state = PAGE_STORED;
     buffer->stored_pages += run.count;
-    charge(spool, buffer, pages_in_ram(buffer));
+    charge(spool, buffer);
     if (is_all_stored(buffer))
         unlist(spool, buffer);
     return 0;

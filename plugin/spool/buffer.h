@@ -6,29 +6,24 @@
  * A buffer is RAM laid over a run of the spool's addresses. Filled pages can be written out and replaced by the file,
  * so its address never changes. The first page goes last, because a packet's header is parsed when its end has come.
  *
- * Before it is filled a buffer must be sure of room for all of it, on disk or in RAM. Otherwise several half-filled
- * ones could wait for each other for ever.
+ * It is charged for what has come, in RAM and on disk. It may take more of the disk only while all the rest of it would
+ * fit. So whichever took some last can be finished, and half-filled ones never wait for each other for ever.
  */
 #pragma once
 
 #include "spool/spool.h"
-
-enum buffer_promise {
-    PROMISED_NOTHING,
-    PROMISED_RAM,  /* It counts in full against the budget */
-    PROMISED_DISK, /* It counts in full against the spool, and its filled pages in RAM against the budget */
-};
 
 struct spool_buffer {
     struct spool_buffer *prev, *next;
     struct page_run run;
     uint8_t *bytes;
     size_t length, filled;
+    uint32_t indexed_pages; /* Those that name it in the table */
+    uint32_t claimed_pages; /* Those that count against the spool */
     uint32_t stored_pages;
-    uint64_t charged_bytes;
-    enum buffer_promise promise;
-    bool filling; /* Counted in the spool's filling_count */
-    bool closed;  /* But still being written */
+    uint64_t charged_bytes; /* Against the budget */
+    bool passing;           /* Its owner moves the payload elsewhere once it is whole */
+    bool closed;            /* But still being written */
 };
 
 /* Returns NULL if out of memory or addresses. */
@@ -37,9 +32,9 @@ void buffer_close(struct spool *spool, struct spool_buffer *buffer);
 /* The buffer that holds this address, or NULL. */
 struct spool_buffer *buffer_at(const struct spool *spool, const void *address);
 
-/* Returns false if the spool has no room. */
-bool buffer_promise_disk(struct spool *spool, struct spool_buffer *buffer);
-void buffer_promise_ram(struct spool *spool, struct spool_buffer *buffer);
+bool buffer_fits_disk(const struct spool *spool, const struct spool_buffer *buffer);
+/* Takes room in the spool for the pages that are filled, if it fits. Returns whether it does. */
+bool buffer_claim_disk(struct spool *spool, struct spool_buffer *buffer);
 void buffer_set_filled(struct spool *spool, struct spool_buffer *buffer, size_t filled);
 
 /* Starts to write out some buffer's filled pages. Returns false if none can be, or a write is under way. */

@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -35,7 +36,7 @@ int spool_file_create_temporary(const char **folder)
     const char *candidates[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
     for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
         int file = candidates[i] ? spool_file_create(candidates[i]) : -1;
-        if (file >= 0 && !spool_file_is_in_ram(file)) {
+        if (file >= 0 && !spool_file_is_in_ram(file) && spool_file_can_be_mapped(file)) {
             *folder = candidates[i];
             return file;
         }
@@ -49,6 +50,12 @@ bool spool_file_is_in_ram(int file)
 {
     struct statfs about;
     return fstatfs(file, &about) == 0 && (about.f_type == TMPFS_MAGIC || (uint32_t)about.f_type == RAMFS_MAGIC);
+}
+
+bool spool_file_can_be_mapped(int file)
+{
+    void *mapped = mmap(NULL, 1, PROT_READ, MAP_SHARED, file, 0);
+    return mapped != MAP_FAILED && munmap(mapped, 1) == 0;
 }
 
 uint64_t spool_file_free_bytes(int file)

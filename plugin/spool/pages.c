@@ -2,28 +2,59 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <xxhash.h>
+
+#include "base/numbers.h"
 
 #define WORD_BITS 64U
 /* 4 TiB, or 1 GiB of a 32-bit address space. */
 #define MOST_PAGES (sizeof(void *) > 4 ? 1U << 26 : 1U << 14)
 
 static struct pages *guarded;
-static struct sigaction action_before;
+static struct sigaction bus_action_before, segv_action_before;
 
 /* The disk failed under someone who read through the mapping. They get zeros, and nothing on the page is delivered. */
-static void on_bus_error(int number, siginfo_t *info, void *context)
+static bool replace_unreadable(uint32_t number)
 {
-    (void)context;
-    int saved_errno = errno;
-    bool ours = info->si_code > 0 && pages_contain(guarded, info->si_addr);
-    if (ours && pages_map_ram(guarded, (struct page_run){page_at(guarded, info->si_addr), 1})) {
-        guarded->table[page_at(guarded, info->si_addr)].state = PAGE_DAMAGED;
+    guarded->table[number].state = PAGE_DAMAGED;
+    return pages_map_ram(guarded, (struct page_run){number, 1});
+}
+
+/* Edits go to the file, so they take no RAM that the kernel cannot take back. The page is checked first, or its new
+ * checksums would hide old damage. */
+static bool open_for_edit(uint32_t number)
+{
+    struct page *page = &guarded->table[number];
+    if (page_is_on_disk(page)) {
+        bool intact = page_matches(page, page_address(guarded, number));
+        page->state = intact && page->state != PAGE_DAMAGED ? PAGE_OPEN : PAGE_DAMAGED;
+        guarded->first_open = guarded->end_open ? (uint32_t)least(guarded->first_open, number) : number;
+        guarded->end_open = (uint32_t)most(guarded->end_open, number + 1);
+    }
+    return page->state != PAGE_UNWRITTEN &&
+           mprotect(page_address(guarded, number), SPOOL_PAGE_BYTES, PROT_READ | PROT_WRITE) == 0;
+}
+
+/* The runtime of another plugin may handle faults of its own, and go on. */
+static void pass_on(int number, siginfo_t *info, void *context)
+{
+    const struct sigaction *before = number == SIGBUS ? &bus_action_before : &segv_action_before;
+    if (before->sa_flags & SA_SIGINFO) {
+        before->sa_sigaction(number, info, context);
     } else {
-        sigaction(number, &action_before, NULL);
+        sigaction(number, before, NULL);
         raise(number);
     }
+}
+
+static void on_fault(int number, siginfo_t *info, void *context)
+{
+    int saved_errno = errno;
+    bool ours = info->si_code > 0 && pages_contain(guarded, info->si_addr);
+    if (!ours || !(number == SIGBUS ? replace_unreadable : open_for_edit)(page_at(guarded, info->si_addr)))
+        pass_on(number, info, context);
     errno = saved_errno;
 }
 
@@ -50,20 +81,19 @@ static void *map_file(const struct pages *pages, struct page_run run, void *addr
 int pages_open(struct pages *pages, int file, uint64_t wanted_bytes)
 {
     *pages = (struct pages){.file = file};
-    uint32_t count = WORD_BITS;
-    while (count < MOST_PAGES && page_bytes(count) < wanted_bytes)
-        count *= 2;
+    uint32_t count = (uint32_t)least(most(wanted_bytes / SPOOL_PAGE_BYTES / WORD_BITS, 1) * WORD_BITS, MOST_PAGES);
     void *base;
-    while ((base = map_file(pages, (struct page_run){0, count}, NULL, 0)) == MAP_FAILED) {
-        if (errno != ENOMEM || count == WORD_BITS)
-            return errno;
-        count /= 2;
-    }
-    /* Only the entries of pages that were used become resident, and the lowest pages are used first. */
-    struct page *table = map_ram(NULL, bookkeeping_bytes(count), 0);
-    if (table == MAP_FAILED) {
-        munmap(base, page_bytes(count));
-        return ENOMEM;
+    struct page *table = MAP_FAILED;
+    for (;; count = (count / WORD_BITS + 1) / 2 * WORD_BITS) {
+        base = map_file(pages, (struct page_run){0, count}, NULL, 0);
+        /* Only the entries of pages that were used become resident, and the lowest pages are used first. */
+        if (base != MAP_FAILED && (table = map_ram(NULL, bookkeeping_bytes(count), 0)) != MAP_FAILED)
+            break;
+        int error = errno;
+        if (base != MAP_FAILED)
+            munmap(base, page_bytes(count));
+        if (error != ENOMEM || count == WORD_BITS)
+            return error;
     }
     madvise(table, bookkeeping_bytes(count), MADV_NOHUGEPAGE);
     pages->base = base;
@@ -71,14 +101,17 @@ int pages_open(struct pages *pages, int file, uint64_t wanted_bytes)
     pages->taken = (uint64_t *)(table + count);
     pages->count = count;
     guarded = pages;
-    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO}, &action_before);
+    struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    sigaction(SIGBUS, &action, &bus_action_before);
+    sigaction(SIGSEGV, &action, &segv_action_before);
     return 0;
 }
 
 void pages_close(struct pages *pages)
 {
     if (pages->base) {
-        sigaction(SIGBUS, &action_before, NULL);
+        sigaction(SIGBUS, &bus_action_before, NULL);
+        sigaction(SIGSEGV, &segv_action_before, NULL);
         guarded = NULL;
         munmap(pages->base, page_bytes(pages->count));
         munmap(pages->table, bookkeeping_bytes(pages->count));
@@ -124,10 +157,8 @@ void pages_take(struct pages *pages, struct page_run run)
 
 void pages_give_back(struct pages *pages, struct page_run run)
 {
-    for (uint32_t number = run.first; number < run.first + run.count; number++) {
+    for (uint32_t number = run.first; number < run.first + run.count; number++)
         pages->taken[number / WORD_BITS] &= ~bit_of(number);
-        pages->table[number] = (struct page){0};
-    }
     pages->taken_count -= run.count;
     pages->lowest_free = run.first < pages->lowest_free ? run.first : pages->lowest_free;
     if (pages->taken_count == 0)
@@ -154,7 +185,43 @@ void pages_let_go(struct pages *pages, struct page_run run)
     madvise(page_address(pages, run.first), page_bytes(run.count), MADV_DONTNEED);
 }
 
-uint64_t page_checksum(const void *bytes, size_t length)
+void pages_take_in_edits(struct pages *pages)
 {
-    return XXH3_64bits(bytes, length);
+    for (uint32_t number = pages->first_open; number < pages->end_open; number++) {
+        struct page *page = &pages->table[number];
+        if (page->state == PAGE_OPEN) {
+            page->state = PAGE_EDITED;
+            page_seal(page, page_address(pages, number), page_stored_bytes(page));
+            if (page->state == PAGE_EDITED)
+                pages_map_file(pages, (struct page_run){number, 1});
+        }
+    }
+    pages->end_open = 0;
+}
+
+bool pages_any_damaged(const struct pages *pages, const uint8_t *address, size_t length)
+{
+    for (uint32_t number = page_at(pages, address); number <= page_at(pages, address + length - 1); number++)
+        if (pages->table[number].state == PAGE_DAMAGED)
+            return true;
+    return false;
+}
+
+uint32_t block_checksum(const void *bytes, size_t length)
+{
+    return (uint32_t)XXH3_64bits(bytes, length);
+}
+
+void page_seal(struct page *page, const uint8_t *bytes, size_t length)
+{
+    page->last_stored = (uint16_t)(length - 1);
+    for (size_t at = 0; at < length; at += SPOOL_BLOCK_BYTES)
+        page->checksums[at / SPOOL_BLOCK_BYTES] = block_checksum(bytes + at, least(length - at, SPOOL_BLOCK_BYTES));
+}
+
+bool page_matches(const struct page *page, const uint8_t *bytes)
+{
+    struct page now = {0};
+    page_seal(&now, bytes, page_stored_bytes(page));
+    return memcmp(now.checksums, page->checksums, (page->last_stored / SPOOL_BLOCK_BYTES + 1) * sizeof(uint32_t)) == 0;
 }

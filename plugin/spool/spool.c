@@ -22,42 +22,57 @@ static int write_all(int file, const uint8_t *bytes, size_t length, off_t offset
     return 0;
 }
 
-struct gathering {
-    size_t piece, offset;
-};
-
-/* Fills the staging page with the batch's next bytes: each piece and a zero, which plugins expect after a payload. */
-static const uint8_t *gather(struct spool_write *write, struct gathering *at, size_t length)
+static void write_page(struct spool_write *write, uint32_t index, const uint8_t *bytes)
 {
-    memset(write->staging, 0, length);
-    for (size_t filled = 0; filled < length && at->piece < write->piece_count;) {
-        const struct spool_piece *piece = &write->pieces[at->piece];
-        size_t count = least(piece->length - at->offset, length - filled);
-        memcpy(write->staging + filled, (const uint8_t *)piece->bytes + at->offset, count);
-        filled += count;
-        at->offset += count;
-        if (filled < length) {
-            filled++;
-            *at = (struct gathering){at->piece + 1, 0};
-        }
+    uint32_t number = write->run.first + index;
+    size_t length = least(write->length - page_bytes(index), SPOOL_PAGE_BYTES);
+    page_seal(&write->pages->table[number], bytes, length);
+    write->error = write_all(write->pages->file, bytes, length, (off_t)page_bytes(number));
+}
+
+/* Adds bytes to the staging page, and writes it whenever it is complete. */
+static void gather(struct spool_write *write, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length && !write->error;) {
+        size_t offset = write->gathered % SPOOL_PAGE_BYTES;
+        size_t count = least(length - done, SPOOL_PAGE_BYTES - offset);
+        memcpy(write->staging + offset, (const uint8_t *)bytes + done, count);
+        done += count;
+        write->gathered += count;
+        if (offset + count == SPOOL_PAGE_BYTES || write->gathered == write->length)
+            write_page(write, pages_for(write->gathered) - 1, write->staging);
     }
-    return write->staging;
+}
+
+static void gather_piece(struct spool_write *write, size_t index)
+{
+    const struct spool_piece *piece = &write->pieces[index];
+    const uint8_t *address = page_address(write->pages, write->run.first) + write->gathered + CHECKSUM_BYTES;
+    struct payload_span payload = {address, piece->length};
+    struct part ends[] = {[CHECKSUM_BEFORE] = part_at(write->pages, payload, address),
+                          [CHECKSUM_AFTER] = part_at(write->pages, payload, address + piece->length - 1)};
+    /* Both before the bytes are copied, so that an edit after either shows when the batch is done. */
+    for (int i = CHECKSUM_BEFORE; i <= (is_one_part(piece->length) ? CHECKSUM_BEFORE : CHECKSUM_AFTER); i++)
+        write->checksums[index][i] = part_checksum(&ends[i], (const uint8_t *)piece->bytes + (ends[i].start - address));
+    gather(write, &write->checksums[index][CHECKSUM_BEFORE], CHECKSUM_BYTES);
+    gather(write, piece->bytes, piece->length);
+    gather(write, "", 1); /* Plugins expect a zero after a payload */
+    if (!is_one_part(piece->length))
+        gather(write, &write->checksums[index][CHECKSUM_AFTER], CHECKSUM_BYTES);
 }
 
 /* The copy in RAM is given up on the strength of this, so an error must show now and not in some later writeback. */
 static void write_pages(struct job *job)
 {
     struct spool_write *write = (struct spool_write *)job;
-    struct gathering at = {0, 0};
     write->error = 0;
-    for (uint32_t i = 0; i < write->run.count && !write->error; i++) {
-        uint32_t number = write->run.first + i;
-        size_t length = least(write->length - page_bytes(i), SPOOL_PAGE_BYTES);
-        const uint8_t *bytes = write->buffer ? page_address(write->pages, number) : gather(write, &at, length);
-        write->pages->table[number].checksum = page_checksum(bytes, length);
-        write->pages->table[number].stored_bytes = (uint32_t)length;
-        write->error = write_all(write->pages->file, bytes, length, (off_t)page_bytes(number));
-    }
+    write->gathered = 0;
+    if (!write->buffer && write->piece_count == 0)
+        memset(write->staging, 0, SPOOL_PAGE_BYTES);
+    for (size_t i = 0; i < write->piece_count && !write->error; i++)
+        gather_piece(write, i);
+    for (uint32_t i = 0; write->piece_count == 0 && i < write->run.count && !write->error; i++)
+        write_page(write, i, write->buffer ? page_address(write->pages, write->run.first + i) : write->staging);
     if (!write->error && fdatasync(write->pages->file) != 0)
         write->error = errno;
 }
@@ -91,6 +106,7 @@ struct spool *spool_open(const struct spool_settings *settings)
     /* A payload needs one unbroken run of addresses, so leave as many again for the gaps. */
     uint64_t limit_bytes = settings->file < 0 ? 0 : least(settings->limit_bytes, UINT64_MAX / 8);
     uint64_t wanted_bytes = 2 * (limit_bytes + least(settings->buffer_bytes, UINT64_MAX / 8));
+    wanted_bytes = settings->address_bytes ? least(wanted_bytes, settings->address_bytes) : wanted_bytes;
     int error = pages_open(&spool->pages, settings->file, wanted_bytes);
     error = error ? error : cache_open(&spool->cache, &spool->pages, settings->cache_bytes);
     error = error ? error : worker_start(&spool->writer);
@@ -131,9 +147,9 @@ void spool_bury(struct spool *spool, struct page_run run)
 {
     for (uint32_t number = run.first; number < run.first + run.count; number++) {
         struct page *page = &spool->pages.table[number];
-        if (page->state == PAGE_DAMAGED)
+        if (page->state == PAGE_DAMAGED || page->state == PAGE_OPEN)
             pages_map_file(&spool->pages, (struct page_run){number, 1});
-        cache_forget(&spool->cache, number);
+        cache_forget_page(&spool->cache, number);
         *page = (struct page){.next_dead = NO_PAGE};
         *(spool->first_dead == NO_PAGE ? &spool->first_dead : &spool->pages.table[spool->last_dead].next_dead) = number;
         spool->last_dead = number;
@@ -159,8 +175,11 @@ static void start_punch(struct spool *spool)
 
 static void finish_punch(struct spool *spool)
 {
-    for (size_t i = 0; i < spool->punch.count; i++)
-        pages_give_back(&spool->pages, spool->punch.holes[i]);
+    for (size_t i = 0; i < spool->punch.count; i++) {
+        struct page_run hole = spool->punch.holes[i];
+        memset(&spool->pages.table[hole.first], 0, hole.count * sizeof(struct page));
+        pages_give_back(&spool->pages, hole);
+    }
     spool->punch.count = 0;
 }
 
@@ -177,7 +196,7 @@ void spool_start_write(struct spool *spool, struct page_run run, uint64_t length
 
 bool spool_batch_begin(struct spool *spool, size_t first_length)
 {
-    uint32_t needed = pages_for(first_length + 1);
+    uint32_t needed = pages_for(framed_bytes(first_length));
     uint32_t allowed = (uint32_t)(least(spool_room_bytes(spool), spool->batch_bytes) / SPOOL_PAGE_BYTES);
     if (spool->write.busy || page_bytes(needed) > spool_room_bytes(spool))
         return false;
@@ -189,9 +208,10 @@ bool spool_batch_begin(struct spool *spool, size_t first_length)
 struct spool_piece *spool_batch_add(struct spool *spool, struct spool_piece piece)
 {
     struct spool_write *write = &spool->write;
-    if (write->piece_count == SPOOL_MOST_PIECES || write->length + piece.length + 1 > page_bytes(write->run.count))
+    if (write->piece_count == SPOOL_MOST_PIECES ||
+        write->length + framed_bytes(piece.length) > page_bytes(write->run.count))
         return NULL;
-    write->length += piece.length + 1;
+    write->length += framed_bytes(piece.length);
     write->pieces[write->piece_count] = piece;
     return &write->pieces[write->piece_count++];
 }
@@ -201,12 +221,17 @@ void spool_batch_write(struct spool *spool)
     struct page_run run = {spool->write.run.first, pages_for(spool->write.length)};
     pages_take(&spool->pages, run);
     spool->charged_pages += run.count;
+    spool->write.generation++;
+    for (uint32_t i = 0; i < run.count; i++)
+        spool->pages.table[run.first + i].generation = spool->write.generation;
     spool_start_write(spool, run, spool->write.length, NULL);
 }
 
 void spool_release(struct spool *spool, const uint8_t *address, size_t length)
 {
-    for (const uint8_t *end = address + length + 1; address < end;) {
+    cache_forget_payload(&spool->cache, (struct payload_span){address, length});
+    address -= CHECKSUM_BYTES;
+    for (const uint8_t *end = address + framed_bytes(length); address < end;) {
         uint32_t number = page_at(&spool->pages, address);
         size_t count = least((size_t)(end - address), (size_t)(page_address(&spool->pages, number + 1) - address));
         spool->pages.table[number].live_bytes -= (uint32_t)count;
@@ -218,6 +243,20 @@ void spool_release(struct spool *spool, const uint8_t *address, size_t length)
     }
 }
 
+/* Another plugin may edit a payload in place as it is sent. */
+static bool is_as_written(const struct spool_write *write, size_t index, const uint8_t *address)
+{
+    const struct spool_piece *piece = &write->pieces[index];
+    for (const uint8_t *at = address; at < address + piece->length;) {
+        struct part part = part_at(write->pages, (struct payload_span){address, piece->length}, at);
+        uint32_t written = part.place == CHECKSUM_IN_INDEX ? part.from_index : write->checksums[index][part.place];
+        if (part_checksum(&part, (const uint8_t *)piece->bytes + (at - address)) != written)
+            return false;
+        at = part_end(&part);
+    }
+    return true;
+}
+
 static void finish_batch(struct spool *spool)
 {
     struct spool_write *write = &spool->write;
@@ -225,16 +264,20 @@ static void finish_batch(struct spool *spool)
     for (uint32_t i = 0; kept && i < write->run.count; i++) {
         struct page *page = &spool->pages.table[write->run.first + i];
         page->state = PAGE_STORED;
-        page->live_bytes = page->stored_bytes;
+        page->live_bytes = (uint32_t)page_stored_bytes(page);
     }
     if (!kept) {
         spool->charged_pages -= write->run.count;
         spool_bury(spool, write->run);
     }
-    uint8_t *address = page_address(&spool->pages, write->run.first);
+    uint8_t *address = page_address(&spool->pages, write->run.first) + CHECKSUM_BYTES;
     for (size_t i = 0; i < write->piece_count; i++) {
-        write->pieces[i].done(spool->context, &write->pieces[i], kept ? address : NULL);
-        address += write->pieces[i].length + 1;
+        struct spool_piece *piece = &write->pieces[i];
+        bool edited = kept && !is_as_written(write, i, address);
+        if (edited)
+            spool_release(spool, address, piece->length);
+        piece->done(spool->context, piece, kept && !edited ? address : NULL);
+        address += framed_bytes(piece->length);
     }
     write->piece_count = 0;
 }

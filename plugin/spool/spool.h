@@ -13,10 +13,11 @@
 
 struct spool_piece;
 
-/* Tells what became of a piece: `address` is where it now lies, followed by a zero, or NULL if the write failed. */
+/* Tells what became of a piece: `address` is where it now lies, followed by a zero, or NULL if the write failed
+ * or the bytes were edited meanwhile. */
 typedef void spool_piece_done(void *context, struct spool_piece *piece, uint8_t *address);
 
-/* A payload or a run in a batch. Until the batch is done, `bytes` must stay as they are. */
+/* A payload or a run in a batch. Until the batch is done, `bytes` must stay where they are. */
 struct spool_piece {
     void *bytes;
     size_t length;
@@ -28,12 +29,14 @@ struct spool_write {
     struct job job;
     struct pages *pages;
     struct page_run run;
-    uint64_t length;
+    uint64_t length, gathered;
     size_t piece_count;          /* Of a batch */
     struct spool_buffer *buffer; /* Or of a buffer. With neither, zeros test whether a failed disk has recovered. */
     bool busy;
+    uint8_t generation;
     int error;
     struct spool_piece pieces[SPOOL_MOST_PIECES];
+    uint32_t checksums[SPOOL_MOST_PIECES][CHECKSUM_IN_INDEX]; /* By enum checksum_place */
     uint8_t staging[SPOOL_PAGE_BYTES];
 };
 
@@ -52,14 +55,13 @@ struct spool {
     void *context;
     uint64_t limit_bytes, batch_bytes;
     uint64_t journal_bytes; /* Another file's share of the limit */
-    uint32_t charged_pages; /* Written, or promised to a buffer */
+    uint32_t charged_pages; /* Written, or claimed by a buffer */
     uint32_t first_dead, last_dead;
     bool keeps_dead; /* Another process is reading the file, as it was when this was set */
 
     struct spool_buffer *buffers; /* Those with pages in RAM */
     uint32_t buffer_count;
-    uint32_t filling_count; /* Of them, promised the disk and not yet whole */
-    uint64_t buffer_bytes;  /* What they count for in the budget */
+    uint64_t buffer_bytes; /* What they count for in the budget */
 
     int failure; /* The errno of the last write, if it failed */
     uint32_t failed_pages;
@@ -71,8 +73,9 @@ struct spool {
 struct spool_settings {
     int file; /* The spool's from now on, whatever happens. With -1 nothing is ever written. */
     uint64_t limit_bytes, batch_bytes, cache_bytes;
-    uint64_t buffer_bytes; /* The most that buffers will hold in RAM */
+    uint64_t buffer_bytes; /* The most that open buffers are long between them */
     void *context;
+    uint64_t address_bytes; /* The most that it may map, or 0 for no limit */
 };
 
 /* Returns NULL with errno set. Where address space is short, limit_bytes ends up lower than asked. */

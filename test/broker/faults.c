@@ -2,9 +2,12 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -89,6 +92,22 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     ssize_t written = shorter.msg_iovlen == 1 && last->iov_len == 0 ? -1 : real(fd, &shorter, flags);
     last->iov_len = length;
     return written;
+}
+
+/* Files under LANES_UNMAPPABLE are as on a FUSE mount with direct_io. */
+void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
+{
+    REAL(mmap);
+    const char *folder = fd >= 0 && flags & MAP_SHARED ? getenv("LANES_UNMAPPABLE") : NULL;
+    if (folder) {
+        char link[32], path[PATH_MAX] = "";
+        snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+        if (readlink(link, path, sizeof path - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0) {
+            errno = ENODEV;
+            return MAP_FAILED;
+        }
+    }
+    return real(addr, len, prot, flags, fd, offset);
 }
 
 /* Only the spool's workers use these off the main thread. */

@@ -1,6 +1,7 @@
 /*
  * A neighbour for the tests. On the way out it signs m/signed/... with the subscriber's id, denies m/secret, and
- * disconnects the first client that is sent m/kick.
+ * disconnects the first client that is sent m/kick. It inverts m/edited/in as it comes and m/edited/out as it goes,
+ * both in place.
  */
 
 #include <mosquitto.h>
@@ -8,12 +9,28 @@
 
 MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
 
+static void invert_if(struct mosquitto_evt_message *message, const char *topic)
+{
+    uint32_t length = strcmp(message->topic, topic) == 0 ? message->payloadlen : 0;
+    for (uint32_t i = 0; i < length; i++)
+        ((uint8_t *)message->payload)[i] ^= 0xFF;
+}
+
+static int on_message_in(int event, void *event_data, void *userdata)
+{
+    (void)event;
+    (void)userdata;
+    invert_if(event_data, "m/edited/in");
+    return MOSQ_ERR_SUCCESS;
+}
+
 static int on_message_out(int event, void *event_data, void *userdata)
 {
     struct mosquitto_evt_message *message = event_data;
     (void)event;
     (void)userdata;
 
+    invert_if(message, "m/edited/out");
     static bool kicked;
     if (strcmp(message->topic, "m/kick") == 0 && !kicked) {
         kicked = true;
@@ -42,5 +59,6 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
     (void)userdata;
     (void)options;
     (void)count;
-    return mosquitto_callback_register(identifier, MOSQ_EVT_MESSAGE_OUT, on_message_out, NULL, NULL);
+    int error = mosquitto_callback_register(identifier, MOSQ_EVT_MESSAGE_IN, on_message_in, NULL, NULL);
+    return error ? error : mosquitto_callback_register(identifier, MOSQ_EVT_MESSAGE_OUT, on_message_out, NULL, NULL);
 }

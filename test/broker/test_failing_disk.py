@@ -4,7 +4,16 @@ import errno
 
 import pytest
 
-from broker.backlogs import KB, UNLIMITED, expect_all, payload, publish_all, publish_until_paused, subscriber
+from broker.backlogs import (
+    KB,
+    UNLIMITED,
+    expect_all,
+    payload,
+    publish_all,
+    publish_until_paused,
+    spool_bytes,
+    subscriber,
+)
 from broker.faults import attach_faults
 from broker.harness import PacketType, wait_until
 
@@ -74,3 +83,19 @@ def test_a_read_error_that_passes_loses_nothing(broker):
     broker.wait_log("Cannot read from the spool in .*: Input/output error")
     broker.faults.read_errno = 0
     expect_all(client, range(60), SIZE)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_folder_that_cannot_be_mapped_gives_way_to_another(make_broker, named):
+    broker = make_broker(UNLIMITED, persistence="builtin", memory_budget="2MB")
+    attach_faults(broker)
+    broker.env |= {"LANES_UNMAPPABLE": str(broker.data), "TMPDIR": str(broker.data)}
+    broker.options |= {"spool_dir": broker.data} if named else {}
+    broker.start()
+    assert broker.log_lines(f"Cannot keep the spool in {broker.data}/?: its files cannot be mapped")
+
+    subscriber(broker, "away", clean=False).disconnect()
+    publish_all(broker.connect(), range(60), SIZE)
+    assert spool_bytes(broker) > 30 * SIZE
+    broker.restart()
+    expect_all(broker.connect("away", clean=False), range(60), SIZE)

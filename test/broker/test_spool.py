@@ -267,3 +267,21 @@ def test_another_plugin_can_rewrite_a_spooled_payload(start_broker):
     broker.wait_log("moving to the spool")
     received = broker.connect("away", clean=False).receive_many(40)
     assert [message.payload == payload(n, 100 * KB) + b"away" for n, message in enumerate(received)] == [True] * 40
+
+
+@pytest.mark.parametrize("event", ["in", "out"])
+def test_another_plugin_can_edit_a_payload_in_place(start_broker, event):
+    broker = start_broker(f"{UNLIMITED}plugin {BUILD}/test/broker/rewriting_plugin.so", memory_budget="16MB")
+    subscriber(broker, "away", clean=False).disconnect()
+    publisher = broker.connect()
+    sizes = [200, 200, 20 * KB, 100 * KB, 2 * MB] * 4 + [20 * MB, 20 * MB]
+    topics = [f"m/edited/{event}", "m/plain", f"m/edited/{event}"] * 8
+    for number, size in enumerate(sizes):
+        publisher.publish(topics[number], payload(number, size))
+
+    received = {message.payload for message in broker.connect("away", clean=False).receive_many(len(sizes))}
+    inverse = bytes(range(255, -1, -1))
+    for number, size in enumerate(sizes):
+        arrived = payload(number, size).translate(None if topics[number] == "m/plain" else inverse) in received
+        assert arrived, f"message {number} is not as it should be"
+    assert not broker.log_lines("damaged")

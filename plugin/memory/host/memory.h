@@ -10,6 +10,13 @@
 #include "memory/pressure.h"
 #include "sched/host/sched.h"
 #include "spool/buffer.h"
+#include "spool/reader.h"
+
+/* A connection's place in the spool. */
+struct reading {
+    struct reader reader;
+    int64_t until_next_look_bytes;
+};
 
 struct memory_part {
     struct session *session;
@@ -20,6 +27,7 @@ struct memory_part {
     uint32_t blocked_publishers;
     bool nothing_to_shed;                          /* In this round of shedding */
     struct memory_part *reader_prev, *reader_next; /* While it waits for the spool */
+    struct reading reading;
 
     /* As a publisher */
     struct pressure pressure;
@@ -61,7 +69,8 @@ struct memory {
 
     uint64_t heap_bytes;
     size_t tie_bytes;           /* What keeps waiting messages in order */
-    uint64_t upload_heap_bytes; /* Of heap_bytes */
+    uint64_t upload_heap_bytes; /* As announced */
+    uint64_t partial_bytes;     /* What half-received packets hold that cannot be spooled */
     uint64_t retained_bytes;    /* Of messages with the retain flag, wherever their payloads lie */
     uint64_t retained_messages; /* How many those are */
     struct retaining retaining;

@@ -200,7 +200,7 @@ struct memory_figures memory_figures(const struct memory *memory)
     const struct spool *spool = memory->spool;
     return (struct memory_figures){
         .budget_bytes = memory->budget.budget_bytes,
-        .used_bytes = memory_used(memory) + page_bytes(spool->cache.used_count),
+        .used_bytes = memory_used(memory) + spool->cache.used_bytes,
         .spool_limit_bytes = spool->limit_bytes,
         .spool_used_bytes = spool_used_bytes(spool),
         .journal_bytes = spool->journal_bytes,

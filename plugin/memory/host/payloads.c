@@ -120,6 +120,7 @@ void payloads_added(void *lanes, struct mosquitto_base_msg *message)
         pausing_note_retained(memory, message);
     struct payload *payload = payload_of(message);
     *payload = (struct payload){.record_bytes = record_bytes(message)};
+    uploads_settle(memory, message);
     message->paged = buffer_at(memory->spool, message->payload) != NULL;
     memory->heap_bytes += payload->record_bytes + (message->paged ? 0 : message->payloadlen);
     memory->retained_messages += message->retain;

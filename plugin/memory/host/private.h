@@ -35,6 +35,8 @@ void payloads_forget_reader(struct session *reader);
 int uploads_begin(void *session, uint32_t length, void **token, void **bytes);
 void uploads_progress(void *token, uint32_t received);
 void uploads_end(void *token, bool taken);
+/* A message is entering the store, and its payload may move from its upload's buffer to the heap. */
+void uploads_settle(struct memory *memory, struct mosquitto_base_msg *message);
 /* Whether one waits that neither RAM nor spool can take. */
 bool uploads_want_room(const struct memory *memory);
 /* Lets the publisher's upload go on if it can. Returns false if it can neither go on nor wait. */
