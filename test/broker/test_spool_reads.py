@@ -40,5 +40,4 @@ def test_at_most_twice_what_is_delivered(start_broker, size, sessions, rounds, r
             expect_all(client, [number], size)
 
     ratio = spool_read_bytes(broker) / (count * rounds * size)
-    print(f"read {ratio:.2f} times what was delivered")
     assert 0.5 < ratio <= 2

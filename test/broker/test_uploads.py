@@ -33,19 +33,19 @@ def begin_uploads(broker, count, start):
 
 @pytest.mark.parametrize(
     ("count", "size", "sent"),
-    [(200, 120 * KB, 100), (1000, 120 * KB, 100), (1000, 16000, 100), (200, MB, 100), (200, 30 * MB, 20 * KB)],
+    [(200, 120 * KB, 100), (2000, 120 * KB, 100), (1000, 16000, 100), (200, MB, 100), (200, 30 * MB, 20 * KB)],
 )
 def test_what_is_only_announced_takes_nobody_s_room(start_broker, count, size, sent):
     broker = start_broker(UNLIMITED, memory_budget="16MB", spool_limit="64MB")
     subscriber(broker, "away", "m/a", clean=False).disconnect()
     begin_uploads(broker, count, packet_of(size)[:sent])
     publisher = broker.connect()
-    publish_all(publisher, range(300), KB)
+    publish_all(publisher, range(3000), KB)
     publish_all(publisher, range(200), 100 * KB)
     publish_all(publisher, range(2), 10 * MB)
 
     client = broker.connect("away", clean=False)
-    expect_all(client, range(300), KB)
+    expect_all(client, range(3000), KB)
     expect_all(client, range(200), 100 * KB)
     expect_all(client, range(2), 10 * MB)
     assert not broker.log_lines("Memory is full")

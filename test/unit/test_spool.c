@@ -151,7 +151,7 @@ static void forget(struct item *item)
         buffer_close(spool, item->buffer);
     else if (item->address)
         spool_release(spool, item->address, item->length);
-    free(item->expected);
+    free(item->expected); // NOLINT(clang-analyzer-unix.Malloc): invent() allocates it anew
     *item = (struct item){0};
 }
 
