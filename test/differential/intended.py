@@ -62,6 +62,43 @@ INTENDED = (
         ours="Drops only messages",
     ),
     Intended(
+        "Other WebSocket frames",
+        needs_plugin=False,
+        stock="Misreads a frame header or a pong that comes in pieces, and can send a packet as a pong or a "
+        "continuation",
+        ours="Reads them, and sends packets in binary frames only",
+    ),
+    Intended(
+        "Stall of the broker",
+        needs_plugin=False,
+        stock="After a long save or a paused machine, times out clients whose packets wait to be read",
+        ours="Does not count that time against a keepalive",
+    ),
+    Intended(
+        "Full disk",
+        needs_plugin=False,
+        stock="Aborts when a save fails, or keeps a database that lacks subscriptions and retained messages",
+        ours="Goes on serving, and keeps the last whole database",
+    ),
+    Intended(
+        "`memory_limit`",
+        needs_plugin=False,
+        stock="Can end, or shut out the subscribers that would drain it",
+        ours="Refuses messages, and still lets clients connect and receive",
+    ),
+    Intended(
+        "Silent name server",
+        needs_plugin=False,
+        stock="Answers no client while it looks up a bridge's host, unless it was built with `WITH_ADNS`",
+        ours="Goes on serving",
+    ),
+    Intended(
+        "`--test-config` or a failed start",
+        needs_plugin=False,
+        stock="Removes the running broker's Unix socket, and can erase the stored sessions",
+        ours="Changes nothing",
+    ),
+    Intended(
         "Keepalive",
         needs_plugin=True,
         stock="Times out a client that is silent during a long download",

@@ -29,9 +29,7 @@ def example(row):
 
 @pytest.fixture(scope="module")
 def judge():
-    """Leaves out a fix of stock's that the patches do not have yet."""
-    plain = Judge([PATCHED], intended=[])
-    return Judge(intended=[row for row in INTENDED if not row.for_stock or plain.differences(example(row))])
+    return Judge()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -55,10 +53,8 @@ def test_saved_script(path):
 
 @pytest.mark.parametrize("row", [row for row in INTENDED if row.excuse or row.for_stock], ids=lambda row: row.name)
 def test_each_intended_difference_is_real_and_is_excused(judge, row):
-    if row not in judge.intended:
-        pytest.xfail("the patches do not have this fix yet")
     script = example(row)
-    assert_same(Judge().differences(script))
+    assert_same(judge.differences(script))
     differences = Judge(intended=[other for other in INTENDED if other != row]).differences(script)
     assert {found.signature.contender for found in differences} == {"lanes" if row.needs_plugin else "patched"}
 
