@@ -1,6 +1,6 @@
 # docker compose up -d
 # docker compose exec mosquitto mosquitto_passwd /mosquitto/data/passwd alice
-# docker compose kill -s HUP mosquitto
+# docker compose exec mosquitto sh -c 'kill -HUP 1'
 services:
   mosquitto:
     build: .

@@ -9,7 +9,7 @@ if [ "${1##*/}" = mosquitto ] && [ ! -s $passwords ] &&
         (umask 077 && touch $passwords)
         echo "There are no users yet, so nobody can connect. To add one:"
         echo "  docker exec -it CONTAINER mosquitto_passwd $passwords NAME"
-        echo "  docker kill -s HUP CONTAINER"
+        echo "  docker exec CONTAINER sh -c 'kill -HUP 1'"
         ;;
     esac
 fi

@@ -71,7 +71,7 @@ def test_default_configuration_admits_only_the_users_added_as_its_log_says(image
     assert " 401 " in container.shell(HTTP_GET + "get /api/v1/systree").stdout
 
     container.shell("mosquitto_passwd -b /mosquitto/data/passwd alice secret")
-    podman("kill", "-s", "HUP", container.name)
+    container.shell("kill -HUP 1")
     container.wait_log("Reloading config")
     container.shell(
         "head -c 3000000 /dev/urandom >/mosquitto/data/photo;"
