@@ -233,9 +233,10 @@ bool cursors_write(struct cursors *cursors)
         cursors->writing = cursors->pending;
         cursors->pending = NULL;
     }
-    cursors->job.run = commit;
-    if (cursors->writing && cursors->worker.uncollected == 0)
+    if (cursors->writing && cursors->worker.uncollected == 0) {
+        cursors->job.run = commit;
         worker_submit(&cursors->worker, &cursors->job);
+    }
     return cursors->writing != NULL;
 }
 

@@ -73,7 +73,7 @@ def spool_bytes(broker: Broker) -> int:
 
 
 def is_sanitized(broker: Broker) -> bool:
-    return "asan" in Path(f"/proc/{broker.pid}/maps").read_text()
+    return bool(re.search("lib[at]san", Path(f"/proc/{broker.pid}/maps").read_text()))
 
 
 def uses_at_most(broker: Broker, limit_bytes: int, field: str = "VmHWM") -> bool:

@@ -125,6 +125,11 @@ def output_differences(line, expected, result):
         return differences(facts_of(json.loads(expected.stdout)), facts_of(json.loads(result.stdout)))
     if line.lower().startswith("get "):
         return [] if result.stdout == expected.stdout else [f"{line}: {result.stdout!r}, not {expected.stdout!r}"]
+    if line.lower() == "get":
+        # A row for each option, which may come in any order.
+        rows = {tuple(row.split()) for row in VARYING.sub("", result.stdout).splitlines()}
+        wanted = VARYING.sub("", expected.stdout).splitlines()
+        return [f"{line}: {row!r} is gone" for row in wanted if tuple(row.split()) not in rows]
     # For people, so lines and columns may be added.
     words = iter(VARYING.sub("", result.stdout).split())
     missing = next((word for word in VARYING.sub("", expected.stdout).split() if word not in words), None)
