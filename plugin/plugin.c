@@ -3,6 +3,7 @@
 #include "catchup/host/catchup.h"
 #include "control/host/control.h"
 #include "delivery/host/delivery.h"
+#include "delivery/host/parking.h"
 #include "site/host/pacing.h"
 #include "status/host/status.h"
 
@@ -10,8 +11,9 @@ MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
 
 /* The order in which features start and hear an event. They stop, and hear of an ending, in reverse. */
 static const struct module *const modules[] = {
-    &link_module,   &sched_module,  &site_module,    &memory_module, &delivery_module, &journal_module,
-    &outbox_module, &bridge_module, &catchup_module, &status_module, &control_module,  NULL,
+    &link_module,    &sched_module,   &site_module,   &memory_module, &delivery_module,
+    &parking_module, &journal_module, &outbox_module, &bridge_module, &catchup_module,
+    &status_module,  &control_module, NULL,
 };
 
 int mosquitto_plugin_preflight(struct mosquitto_opt *given, int count)
@@ -37,7 +39,7 @@ static int accept_repeat(int option_count)
 
 int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, struct mosquitto_opt *given, int count)
 {
-    if (!mosquitto_scheduler_register) {
+    if (!mosquitto_parking_register) {
         lanes_log(MOSQ_LOG_ERR, "This Mosquitto lacks the Lanes core patch, which the plugin needs. "
                                 "Run the patched mosquitto that was built with it.");
         return MOSQ_ERR_NOT_SUPPORTED;

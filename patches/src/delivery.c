@@ -75,7 +75,7 @@ BROKER_EXPORT void mosquitto_client_limits(const struct mosquitto *client, struc
 }
 
 
-BROKER_EXPORT int mosquitto_client_subscription_qos(const struct mosquitto *client, const char *topic_filter)
+static const struct mosquitto__subleaf *find_subscription(const struct mosquitto *client, const char *topic_filter)
 {
 	size_t mount_len = client->listener && client->listener->mount_point ? strlen(client->listener->mount_point) : 0;
 
@@ -83,10 +83,26 @@ BROKER_EXPORT int mosquitto_client_subscription_qos(const struct mosquitto *clie
 		const struct mosquitto__subleaf *leaf = client->subs[i];
 
 		if(leaf && strlen(leaf->topic_filter) > mount_len && !strcmp(&leaf->topic_filter[mount_len], topic_filter)){
-			return MQTT_SUB_OPT_GET_QOS(leaf->subscription_options);
+			return leaf;
 		}
 	}
-	return -1;
+	return NULL;
+}
+
+
+BROKER_EXPORT int mosquitto_client_subscription_qos(const struct mosquitto *client, const char *topic_filter)
+{
+	const struct mosquitto__subleaf *leaf = find_subscription(client, topic_filter);
+
+	return leaf ? MQTT_SUB_OPT_GET_QOS(leaf->subscription_options) : -1;
+}
+
+
+BROKER_EXPORT uint32_t mosquitto_client_subscription_id(const struct mosquitto *client, const char *topic_filter)
+{
+	const struct mosquitto__subleaf *leaf = find_subscription(client, topic_filter);
+
+	return leaf ? leaf->identifier : 0;
 }
 
 
@@ -153,6 +169,7 @@ void delivery__move(struct mosquitto *from, struct mosquitto *to)
 	if(from->delivery.session){
 		delivery__disconnected(from);
 		to->delivery.session = from->delivery.session;
+		to->last_cmsg_id = from->last_cmsg_id;
 		from->delivery.session = NULL;
 		db.scheduler->session_moved(to->delivery.session, to);
 	}
@@ -183,7 +200,9 @@ void delivery__shutdown(void)
 	HASH_ITER(hh_id, db.contexts_by_id, context, tmp){
 		const struct mosquitto_msg_data *msgs = &context->msgs_out;
 
-		if(msgs->inflight && msgs->queued && msgs->inflight->prev->data.cmsg_id > msgs->queued->data.cmsg_id){
+		if(msgs->inflight && msgs->queued && msgs->inflight->prev->data.cmsg_id > msgs->queued->data.cmsg_id
+				&& !(db.parking && db.parking->has_parked(context->delivery.session))){
+
 			DL_FOREACH(context->msgs_out.queued, client_msg){
 				plugin_persist__handle_client_msg_delete(context, client_msg);
 			}
@@ -218,6 +237,7 @@ static bool admit(struct mosquitto *context, struct mosquitto__client_msg *clien
 		count_dropped(context);
 		return false;
 	}
+	db.turn_entries++;
 	mosquitto_client_wake(context);
 	return true;
 }

@@ -9,16 +9,22 @@
 #include <utlist.h>
 #ifdef WITH_EPOLL
 #  include <poll.h>
+#  include <sys/epoll.h>
 #endif
 
 #include "mosquitto_broker_internal.h"
 #include "packet_mosq.h"
+#include "tls_mosq.h"
+
+extern int g_run;
 
 /* One client's share of a loop turn, after which the others get theirs. */
 #define TURN_BYTES (4*1024*1024)
 #define TURN_BATCHES 256
+/* Messages queued in one turn. Then they are written or stored before more are read. */
+#define TURN_ENTRIES 16384
 
-static struct mosquitto *woken;
+static struct mosquitto *woken, *deferred;
 static int64_t wait_us = -1;
 
 
@@ -49,6 +55,64 @@ BROKER_EXPORT void mosquitto_client_await_drain(struct mosquitto *client)
 		}
 		if(!client->delivery.filling){
 			mosquitto_client_wake(client);
+		}
+	}
+}
+
+
+BROKER_EXPORT int mosquitto_wake_on(int eventfd)
+{
+#ifdef WITH_EPOLL
+	static enum struct_ident ignored = id_invalid;
+
+	if(epoll_ctl(db.epollfd, EPOLL_CTL_ADD, eventfd, &(struct epoll_event){EPOLLIN | EPOLLET, {&ignored}}) == 0){
+		return MOSQ_ERR_SUCCESS;
+	}
+#endif
+	return MOSQ_ERR_ERRNO;
+}
+
+
+/* No event will come for what has been read already, so those who may go on are listed. */
+void delivery__defer(struct mosquitto *context, bool defer)
+{
+	struct delivery_data *d = &context->delivery;
+	bool listed = defer && !(context->read_paused & MUX_PAUSE_PLUGIN);
+
+	d->deferred = defer;
+	if(listed && !d->deferred_prev){
+		DL_APPEND2(deferred, context, delivery.deferred_prev, delivery.deferred_next); /* NOLINT(clang-analyzer-core.NullDereference): utlist */
+	}else if(!listed && d->deferred_prev){
+		DL_DELETE2(deferred, context, delivery.deferred_prev, delivery.deferred_next); /* NOLINT(clang-analyzer-core.NullDereference): utlist */
+		d->deferred_prev = NULL;
+	}
+}
+
+
+/* Whether the packet that has just begun, and may queue messages, is left for a later turn. */
+bool delivery__defers(struct mosquitto *context)
+{
+	int command = context->in_packet.command & 0xF0;
+	bool queues = command == CMD_PUBLISH || command == CMD_PUBREL || command == CMD_SUBSCRIBE;
+
+	delivery__defer(context, context->delivery.live && context->in_packet.remaining_count == 0
+			&& ((queues && db.turn_entries >= TURN_ENTRIES) || (command == CMD_PUBLISH && (context->read_paused & MUX_PAUSE_PLUGIN))));
+	return context->delivery.deferred;
+}
+
+
+static void read_deferred(void)
+{
+	db.turn_entries = 0;
+	for(struct mosquitto *context; (context = deferred) && db.turn_entries < TURN_ENTRIES; wait_us = 0){
+		int rc;
+
+		delivery__defer(context, false);
+		do{
+			rc = packet__read(context);
+		}while(rc == MOSQ_ERR_SUCCESS && !context->delivery.deferred && SSL_DATA_PENDING(context));
+		if(rc){
+			do_disconnect(context, rc);
 		}
 	}
 }
@@ -165,6 +229,7 @@ int delivery__queue(struct mosquitto *context, struct mosquitto__packet *packet)
 void delivery__close(struct mosquitto *context)
 {
 	unwake(context);
+	delivery__defer(context, false);
 	if(context->delivery.live){
 		int saved_errno = errno;
 
@@ -203,6 +268,9 @@ void delivery__turn(void)
 		}
 	}
 	wait_us = db.scheduler->turn(db.scheduler_userdata);
+	if(g_run){
+		read_deferred();
+	}
 	/* Only for this turn's messages, or a plugin that publishes on every tick would spin the loop. */
 	if(db.plugin_msgs && db.plugin_msgs->prev != last_published){
 		wait_us = 0;

@@ -126,6 +126,7 @@ BROKER_EXPORT int mosquitto_client_send_ack(struct mosquitto *client, uint8_t co
 BROKER_EXPORT void mosquitto_client_pause_reading(struct mosquitto *client, bool pause)
 {
 	mux__pause_in(client, MUX_PAUSE_PLUGIN, pause);
+	delivery__defer(client, client->delivery.deferred);
 #if defined(WITH_WEBSOCKETS) && WITH_WEBSOCKETS == WS_IS_LWS
 	if(client->wsi){
 		lws_rx_flow_control(client->wsi, !pause);

@@ -1,7 +1,15 @@
 #include "disk/worker.h"
 
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <utlist.h>
+
+static _Atomic int loop_eventfd = -1;
+
+void workers_signal(int eventfd)
+{
+    loop_eventfd = eventfd;
+}
 
 static void *work(void *argument)
 {
@@ -19,6 +27,7 @@ static void *work(void *argument)
         pthread_mutex_lock(&worker->lock);
         DL_APPEND(worker->done, job);
         pthread_cond_signal(&worker->finished);
+        eventfd_write(loop_eventfd, 1);
     }
     pthread_mutex_unlock(&worker->lock);
     return NULL;

@@ -20,6 +20,9 @@ struct worker {
     size_t uncollected; /* For the submitting thread alone */
 };
 
+/* An eventfd that every worker adds to when it has finished a job; -1 for none. There is one loop in a process. */
+void workers_signal(int eventfd);
+
 /* Returns 0 or an errno. */
 int worker_start(struct worker *worker);
 /* Waits for the running job, and leaves the rest undone. */

@@ -22,6 +22,6 @@ void pressure_hear(struct pressure *pressure, enum pressure_event event)
         pressure->state = PRESSURE_UNBLOCKED;
     else if (event == PRESSURE_UNTANGLED && state == PRESSURE_UNBLOCKED)
         pressure->state = pressure_withholds_acks(pressure) ? PRESSURE_INSISTING : PRESSURE_FLOWING;
-    else if (event == PRESSURE_NO_ROOM && state == PRESSURE_UNBLOCKED)
+    else if (event == PRESSURE_NO_ROOM)
         pressure->state = PRESSURE_REFUSING;
 }

@@ -5,8 +5,8 @@
  *      ^                  |                      |                      |
  *      +------------------+--- its causes end ---+----------------------+
  *
- *   any of those --deadlock--> UNBLOCKED --no room, and MQTT 3--> REFUSING, until it disconnects
- *                <--untangled--
+ *   any of those --deadlock--> UNBLOCKED --untangled--> back
+ *   any state --no room, and MQTT 3--> REFUSING, until it disconnects
  */
 #pragma once
 

@@ -115,7 +115,8 @@ def test_autosave_counts_messages_that_wait_behind_a_full_window(start_broker):
     publisher = broker.connect()
     publisher.publish("m/t", b"in flight")
     publisher.publish("m/t", b"waiting")
-    wait_until(lambda: b"waiting" in (broker.data / "mosquitto.db").read_bytes(), "the save")
+    saved = broker.data / "mosquitto.db"
+    wait_until(lambda: saved.exists() and b"waiting" in saved.read_bytes(), "the save")
 
 
 @pytest.mark.parametrize("qos", [1, 2])

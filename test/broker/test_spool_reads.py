@@ -27,7 +27,7 @@ def spool_by_turns(broker, sessions, rounds, size):
 
 
 @pytest.mark.parametrize(
-    ("size", "sessions", "rounds"), [(128, 20, 100), (3 * KB, 20, 60), (17 * KB, 20, 20), (100 * KB, 20, 5), (MB, 8, 3)]
+    ("size", "sessions", "rounds"), [(128, 20, 600), (3 * KB, 20, 60), (17 * KB, 20, 20), (100 * KB, 20, 5), (MB, 8, 3)]
 )
 @pytest.mark.parametrize("readers", ["one", "all"])
 def test_at_most_twice_what_is_delivered(start_broker, size, sessions, rounds, readers):

@@ -29,7 +29,6 @@ TEST(test_an_upload_without_room_stops_the_reading_and_holds_no_ack)
 TEST(test_a_deadlock_is_given_way_to_and_a_refusal_lasts)
 {
     struct pressure pressure = {PRESSURE_STOPPED, CAUSE_BACKLOG};
-    pressure_hear(&pressure, PRESSURE_NO_ROOM);
     pressure_hear(&pressure, PRESSURE_DEADLOCK);
     pressure_hear(&pressure, PRESSURE_OVERRUNS);
     assert_false(pressure_stops_reading(&pressure));

@@ -111,6 +111,10 @@ mosq_EXPORT int mosquitto_client_socket(const struct mosquitto *client);
 mosq_EXPORT void mosquitto_client_limits(const struct mosquitto *client, struct mosquitto_queue_limits *limits);
 /* The QoS of the client's subscription to exactly this filter, or -1. */
 mosq_EXPORT int mosquitto_client_subscription_qos(const struct mosquitto *client, const char *topic_filter);
+/* Its identifier, or 0. */
+mosq_EXPORT uint32_t mosquitto_client_subscription_id(const struct mosquitto *client, const char *topic_filter);
+/* From `turn`: have each write to this eventfd, from any thread, cause a turn. */
+mosq_EXPORT int mosquitto_wake_on(int eventfd);
 /* Ask for `next` to be called when the client can be written to. */
 mosq_EXPORT void mosquitto_client_wake(struct mosquitto *client);
 /* Ask for `drained` once the packets built so far are written and the socket

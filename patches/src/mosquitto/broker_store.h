@@ -62,7 +62,7 @@ mosq_EXPORT bool mosquitto_persistence_enabled(void);
 /* The `memory_limit` config option, or 0. */
 mosq_EXPORT size_t mosquitto_memory_limit(void);
 mosq_EXPORT int mosquitto_client_send_ack(struct mosquitto *client, uint8_t command, uint16_t mid, uint8_t reason_code);
-/* Packets that have been read already are still handled. */
+/* Packets that have been read already are handled up to the next PUBLISH. */
 mosq_EXPORT void mosquitto_client_pause_reading(struct mosquitto *client, bool pause);
 /* Grows by what the connection's socket takes, TLS overhead aside. */
 mosq_EXPORT uint64_t mosquitto_client_bytes_written(const struct mosquitto *client);

@@ -6,6 +6,7 @@
 
 #include <mosquitto.h>
 #include <mosquitto/broker_delivery.h>
+#include <mosquitto/broker_parking.h>
 #include <mosquitto/broker_relay.h>
 #include <mosquitto/broker_store.h>
 
@@ -39,6 +40,20 @@
 #pragma weak mosquitto_memory_limit
 #pragma weak mosquitto_persistence_enabled
 #pragma weak mosquitto_store_register
+
+#pragma weak mosquitto_client_subscription_id
+#pragma weak mosquitto_client_unpark
+#pragma weak mosquitto_entry_neighbour
+#pragma weak mosquitto_entry_park
+#pragma weak mosquitto_entry_sharers
+#pragma weak mosquitto_parked_holds
+#pragma weak mosquitto_parked_release
+#pragma weak mosquitto_parked_save
+#pragma weak mosquitto_parking_register
+#pragma weak mosquitto_retained_free
+#pragma weak mosquitto_retained_next
+#pragma weak mosquitto_retained_tree_bytes
+#pragma weak mosquitto_wake_on
 
 /* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
 #define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)

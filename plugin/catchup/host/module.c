@@ -337,6 +337,11 @@ static bool is_forged(const struct mosquitto_entry_info *info)
     return (topic[0] == '$' || info->is_will || info->on_subscribe) && strstr(topic, CATCHUP_PREFIX);
 }
 
+static bool has_records(const struct session *session)
+{
+    return session->catchup && session->catchup->follower.records > 0;
+}
+
 const struct module catchup_module = {
     .state = SLOT(lanes, catchup),
     .options = catchup_options,
@@ -347,6 +352,7 @@ const struct module catchup_module = {
     .subscribes = on_subscribes,
     .disconnected = on_disconnected,
     .ended = on_ended,
+    .follows = has_records,
     .forbids = is_forged,
     .send = send_notices,
     .removed = catchup_removed,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "delivery/host/delivery.h"
+#include "delivery/host/parking.h"
 #include "link/host/measure.h"
 #include "memory/host/memory.h"
 
@@ -9,6 +10,11 @@
 #define LEAST_HEADER_BYTES 4
 /* Small messages are counted over spans as long as a typical spell of congestion. */
 #define SMALL_RATE_SPAN (15 * SECOND)
+/* Stock Mosquitto takes about this long over a small message, since it writes each by itself. That slows a publisher,
+ * and gives a subscriber time that our faster intake does not. */
+#define STOCK_TIME_PER_MESSAGE 10
+/* How long a subscriber may be kept from its socket in a burst. */
+#define BURST_GRACE SECOND
 /* Room for overlapping filters, but not for a client that subscribes again and again without catching up. */
 #define MOST_RETAINED_SETS 4
 
@@ -30,6 +36,15 @@ double admission_small_per_s(const struct session *session)
     return span > SMALL_RATE_SPAN || current > own->earlier_small_per_s ? current : own->earlier_small_per_s;
 }
 
+static bool keeps_up_with_stock(const struct session *session)
+{
+    const struct queue *queue = &session->sched->queue;
+    instant_t now = session->lanes->now,
+              oldest = earlier(queue_oldest(queue, LANE_SMALL), queue_oldest(queue, LANE_LARGE));
+    duration_t stock_time = (duration_t)session_waiting(session).messages * STOCK_TIME_PER_MESSAGE;
+    return session->online && now - session->delivery->sent_at < BURST_GRACE && now - oldest < BURST_GRACE + stock_time;
+}
+
 static enum account account_for(const struct session *session, const struct mosquitto_entry_info *info, bool replaces)
 {
     if (info->sent)
@@ -40,7 +55,7 @@ static enum account account_for(const struct session *session, const struct mosq
     struct session_limits limits = session_limits(session);
     enum account account = allowance_place(&session->sched->allowance, &limits, info->qos > 0);
     /* What was stored was accepted once, and a replacement takes no more room. */
-    if (account == ACCOUNT_REFUSED && (info->restored || replaces))
+    if (account == ACCOUNT_REFUSED && (info->restored || replaces || (info->qos == 0 && keeps_up_with_stock(session))))
         return info->qos > 0 ? ACCOUNT_QUEUE : ACCOUNT_QUEUE_QOS0;
     return account;
 }
@@ -55,9 +70,14 @@ static struct queue_entry *superseded_by(const struct session *session, const st
     const struct mosquitto_base_msg *old = waiting ? queued_message(waiting) : NULL;
     /* The queue knows a topic only by its hash. */
     if (!old || strcmp(old->topic, info->msg->topic) != 0 ||
-        (info->on_subscribe && old->store_id > info->msg->store_id))
+        (info->on_subscribe ? old->store_id > info->msg->store_id : old == info->msg))
         return NULL;
     return waiting;
+}
+
+uint32_t admission_charge_for(const struct mosquitto_base_msg *msg, enum account account)
+{
+    return msg->payloadlen + (account == ACCOUNT_SOCKET ? LEAST_HEADER_BYTES + (uint32_t)strlen(msg->topic) : 0);
 }
 
 static void charge(struct session *session, struct entry *entry, enum account account, uint32_t bytes)
@@ -81,23 +101,29 @@ static bool refuse(struct session *session, enum discard_reason reason)
 static bool admit(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info)
 {
     struct lanes *lanes = session->lanes;
+    if (info->restored)
+        parking_while_restoring(lanes);
     const struct message_class *class = class_of(lanes, info->msg);
     for (size_t i = 0; i < lanes->per_delivery.count; i++)
         if (lanes->per_delivery.modules[i]->forbids && lanes->per_delivery.modules[i]->forbids(info))
             return refuse(session, DISCARD_DENIED);
 
-    struct queue_entry *replaced = superseded_by(session, class, info);
+    bool parks = !info->sent && parking_is_ahead(session, class, info);
+    struct queue_entry *replaced = parks ? NULL : superseded_by(session, class, info);
     enum account account = account_for(session, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED)
         return refuse(session, DISCARD_QUEUE_FULL);
     if (!replaced && !backlog_allows(session, info))
         return refuse(session, DISCARD_OVERFLOW);
     struct queue_arrival arrival = {class, lanes->now, .needs_slot = info->qos > 0, .is_will = info->is_will};
-    if (!info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
+    if (parks)
+        parking_follow(session, entry, &arrival);
+    else if (!info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
         return refuse(session, DISCARD_NO_MEMORY);
-    uint32_t header_bytes = account == ACCOUNT_SOCKET ? LEAST_HEADER_BYTES + (uint32_t)strlen(info->msg->topic) : 0;
-    charge(session, entry, account, class->bytes + header_bytes);
-    backlog_add(session, entry, info);
+    charge(session, entry, account, admission_charge_for(info->msg, account));
+    entry->at_most_once = info->qos == 0;
+    entry->latest_only = class->latest_only;
+    backlog_add(session, entry);
     /* Mosquitto itself drops a message only when it cannot build the packet. */
     entry->dropped_as = DISCARD_NO_MEMORY;
     if (info->sent)
@@ -108,6 +134,7 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
         measure_saw_large(session);
     else
         count_small(session->delivery, lanes->now);
+    parking_consider(session);
     if (replaced)
         session_discard(session, replaced, DISCARD_SUPERSEDED);
     return true;
@@ -130,6 +157,7 @@ void admission_start_sending(struct session *session, struct entry *entry)
     struct lanes *lanes = session->lanes;
     struct queue_entry *queued = &entry->queued;
     queue_take(&session->sched->queue, queued);
+    session->delivery->sent_at = lanes->now;
     struct tally one = {1, queued->bytes};
     lose(&lanes->delivery->waiting[queued->lane], one);
     gain(&session->counters.sent[queued->lane], one);
@@ -150,8 +178,11 @@ void admission_removed(void *context, void *removed, enum mosquitto_entry_end en
     };
     struct session *session = context;
     struct entry *entry = removed;
-    if (entry->queued.waiting) {
-        queue_remove(&session->sched->queue, &entry->queued);
+    if (entry->queued.waiting || entry->to_park) {
+        if (entry->to_park)
+            parking_remove(session, entry);
+        else
+            queue_remove(&session->sched->queue, &entry->queued);
         lose(&session->lanes->delivery->waiting[entry->queued.lane], (struct tally){1, entry->queued.bytes});
         /* Others may have waited for it. */
         mosquitto_client_wake(session->client);

@@ -11,6 +11,7 @@ struct delivery {
 struct delivery_part {
     struct session *session;
     enum wait_reason wait_reason;
+    instant_t sent_at;
     instant_t link_clear_at;     /* when the last large message stops queueing in the network */
     int64_t released_through;    /* messages up to this sequence number are not held */
     struct timer decision_timer; /* when to ask again about a held message */
@@ -29,6 +30,8 @@ int delivery_register(struct lanes *lanes);
 /* admission.c. Mosquitto's hooks are those that take void pointers. */
 bool admission_offer(void *session, void *entry, const struct mosquitto_entry_info *info);
 void admission_removed(void *session, void *entry, enum mosquitto_entry_end end);
+/* What an entry is charged in its account. */
+uint32_t admission_charge_for(const struct mosquitto_base_msg *msg, enum account account);
 /* Takes a waiting message out of the queue to be sent. */
 void admission_start_sending(struct session *session, struct entry *entry);
 /* The session's recent rate of small messages. */

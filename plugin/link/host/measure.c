@@ -196,8 +196,12 @@ static bool write_probe(struct session *session, uint32_t bytes)
 {
     void *payload = calloc(1, (size_t)bytes + 1);
     const char *topic = session->lanes->link->options.latency_topic;
-    bool written =
-        payload && mosquitto_client_send(session->client, topic, payload, bytes, 1, NULL) == MOSQ_ERR_SUCCESS;
+    uint32_t id = mosquitto_client_subscription_id(session->client, topic);
+    mosquitto_property *properties = NULL;
+    bool written = payload &&
+                   !(id && mosquitto_property_add_varint(&properties, MQTT_PROP_SUBSCRIPTION_IDENTIFIER, id)) &&
+                   mosquitto_client_send(session->client, topic, payload, bytes, 1, properties) == MOSQ_ERR_SUCCESS;
+    mosquitto_property_free_all(&properties);
     free(payload);
     return written;
 }

@@ -11,6 +11,10 @@ int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_
     struct session *publisher = context;
     struct memory *memory = publisher->lanes->memory;
     struct memory_part *own = publisher->memory;
+    if (own->refused && command == CMD_PUBACK)
+        reason_code = MQTT_RC_QUOTA_EXCEEDED;
+    if (own->refused && reason_code == MQTT_RC_QUOTA_EXCEEDED)
+        pausing_refuse(publisher);
     if (own->pressure.state == PRESSURE_REFUSING && reason_code == MQTT_RC_QUOTA_EXCEEDED)
         return MOSQ_ERR_SUCCESS;
     publish_end(publisher->lanes);
@@ -18,7 +22,7 @@ int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_
      * past which it loses those of an MQTT 3 client. */
     bool held =
         command == CMD_PUBREC ? own->gated_pubrecs > 0 : own->gate.count > 0 || pressure_withholds_acks(&own->pressure);
-    if (!held && own->awaited_commit <= memory->committed)
+    if (!held && !own->refused && own->awaited_commit <= memory->committed)
         return MOSQ_ERR_PLUGIN_DEFER;
 
     if (!ack_gate_push(&own->gate, (struct ack){own->awaited_commit, packet_id, command, reason_code}))
@@ -26,6 +30,9 @@ int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_
     own->gated_pubrecs += command == CMD_PUBREC;
     if (!own->gate_prev)
         DL_APPEND2(memory->gates, publisher->memory, gate_prev, gate_next);
+    if (own->refused && !pressure_withholds_acks(&own->pressure))
+        acks_send(publisher, UINT32_MAX);
+    own->refused = false;
     pausing_update(publisher);
     return MOSQ_ERR_SUCCESS;
 }

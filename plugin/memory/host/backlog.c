@@ -3,11 +3,12 @@
 
 /* Mosquitto's record of an entry with ours. Measured with glibc on 64 bits. */
 #define ENTRY_BYTES 144
+/* What a waiting small message takes in all. */
+#define USUAL_MESSAGE_BYTES 700
 /* Subscribers that are not behind hold at most this part of the budget between them. */
 #define SHARED_PART 16
 /* One round of shedding takes about a millisecond. */
 #define MOST_DISCARDS_AT_ONCE 4096
-#define MOST_BACKLOGS_AT_ONCE 32
 /* A backlog gives up this part of itself before the largest is looked for again. */
 #define SHED_PART 16
 
@@ -19,6 +20,11 @@ uint64_t backlog_entry_bytes(uint64_t count)
 static uint64_t share_bytes(const struct memory *memory)
 {
     return memory->budget.budget_bytes / SHARED_PART / (memory->backlogged_sessions + 1);
+}
+
+uint64_t backlog_share_messages(const struct memory *memory)
+{
+    return share_bytes(memory) / USUAL_MESSAGE_BYTES;
 }
 
 /* A single message is in transit, however large it is. */
@@ -35,55 +41,70 @@ bool backlog_any_online_is_behind(const struct lanes *lanes)
     return false;
 }
 
-static bool allows_when_full(struct session *session, const struct mosquitto_entry_info *info)
+/* The publisher may have left, or be one of thousands that each send one message. Where it can be told, the message is
+ * not acknowledged. Otherwise that is a loss, so it is put off for as long as can be. */
+static bool allows_at_last(struct session *session, const struct mosquitto_entry_info *info)
 {
-    struct memory *memory = session->lanes->memory;
-    if (info->on_subscribe)
-        return memory_used(memory) < memory->budget.last_bytes || !backlog_is_behind(session);
-    if (!session->online)
-        return session->memory->backlog_bytes + info->msg->payloadlen < share_bytes(memory);
-    if (!backlog_is_behind(session))
-        return true;
-    /* Up to the next mark, shedding is left to pick the largest backlog. */
-    if (info->qos == 0 || memory->options.overflow == OVERFLOW_DROP)
-        return memory_used(memory) < memory->budget.full_for_small_bytes + info->msg->payloadlen;
-    pausing_fed(session, info->msg);
-    return true;
+    const struct memory *memory = session->lanes->memory;
+    const struct budget *budget = &memory->budget;
+    struct session *publisher = info->is_will || session->lanes->publish.relay ? NULL : publisher_of(info->msg);
+    if (!publisher || info->msg->qos != 1)
+        return memory_used(memory) < budget->last_bytes + (budget->last_bytes - budget->ceiling_bytes) / 2;
+    publisher->memory->refused = true;
+    return false;
 }
 
 bool backlog_allows(struct session *session, const struct mosquitto_entry_info *info)
 {
     struct memory *memory = session->lanes->memory;
-    if (memory_used(memory) < memory->budget.full_bytes || info->restored)
+    uint64_t used_bytes = memory_used(memory);
+    if (used_bytes < memory->budget.full_bytes || info->restored)
         return true;
-    if (memory->cannot_spill)
-        return allows_when_full(session, info);
-    /* The disk is slower than the publisher, and that is no reason to lose anything. */
-    if (!info->on_subscribe && backlog_is_behind(session))
-        pausing_fed(session, info->msg);
-    return true;
+    bool behind = backlog_is_behind(session);
+    if (info->on_subscribe)
+        return used_bytes < memory->budget.last_bytes || !behind;
+    if (memory->cannot_spill && !session->online)
+        return session->memory->backlog_bytes + info->msg->payloadlen < share_bytes(memory);
+    if (!behind)
+        return true;
+    /* Up to the next mark, shedding is left to pick the largest backlog. A slow disk is no reason to lose anything. */
+    if (memory->cannot_spill && (info->qos == 0 || memory->options.overflow == OVERFLOW_DROP))
+        return used_bytes < memory->budget.full_for_small_bytes + info->msg->payloadlen;
+    pausing_fed(session, info->msg);
+    return used_bytes < memory->budget.last_bytes + info->msg->payloadlen || allows_at_last(session, info);
 }
 
-void backlog_add(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info)
+void backlog_count_in_ram(struct memory *memory, int change)
+{
+    memory->heap_bytes += (uint64_t)(change * ENTRY_BYTES);
+}
+
+void backlog_add(struct session *session, const struct entry *entry)
 {
     struct memory *memory = session->lanes->memory;
-    uint64_t bytes = ENTRY_BYTES + (uint64_t)info->msg->payloadlen;
-    entry->at_most_once = info->qos == 0;
-    memory->heap_bytes += ENTRY_BYTES;
+    uint64_t bytes = ENTRY_BYTES + (uint64_t)mosquitto_entry_message(entry)->payloadlen;
+    backlog_count_in_ram(memory, 1);
     memory->backlogged_sessions += session->memory->backlog_count++ == 0;
     session->memory->backlog_bytes += bytes;
     session->memory->backlog_qos0_bytes += entry->at_most_once ? bytes : 0;
 }
 
+void backlog_forget(struct session *session, struct tally all, struct tally qos0)
+{
+    struct memory_part *own = session->memory;
+    own->backlog_count -= (uint32_t)all.messages;
+    own->backlog_bytes -= all.bytes + backlog_entry_bytes(all.messages);
+    own->backlog_qos0_bytes -= qos0.bytes + backlog_entry_bytes(qos0.messages);
+    session->lanes->memory->backlogged_sessions -= all.messages > 0 && own->backlog_count == 0;
+}
+
 void backlog_remove(struct session *session, const struct entry *entry, enum mosquitto_entry_end end)
 {
     struct memory *memory = session->lanes->memory;
-    uint64_t bytes = ENTRY_BYTES + (uint64_t)mosquitto_entry_message(entry)->payloadlen;
+    struct tally one = {1, mosquitto_entry_message(entry)->payloadlen};
     bool acked = end == MOSQ_ENTRY_DELIVERED && !entry->at_most_once;
-    memory->heap_bytes -= ENTRY_BYTES;
-    memory->backlogged_sessions -= --session->memory->backlog_count == 0;
-    session->memory->backlog_bytes -= bytes;
-    session->memory->backlog_qos0_bytes -= entry->at_most_once ? bytes : 0;
+    backlog_count_in_ram(memory, -1);
+    backlog_forget(session, one, entry->at_most_once ? one : (struct tally){0});
     session->memory->acked |= acked;
     if (memory->held)
         pausing_backlog_shrank(session, acked);
@@ -103,45 +124,62 @@ static bool should_go_on(const struct shedding *shedding)
            spool_room_bytes(memory->spool) < shedding->spool_room_bytes + memory->budget.batch_bytes;
 }
 
-static struct session *largest_backlog(const struct shedding *shedding)
+static bool may_shed_from(const struct shedding *shedding, const struct session *session)
 {
-    struct session *largest = NULL;
-    for (struct session *each = shedding->memory->lanes->sessions; each; each = each->next)
-        if ((each->memory->backlog_qos0_bytes > 0 || !shedding->qos0_only) && !each->memory->nothing_to_shed &&
-            (!largest || each->memory->backlog_bytes > largest->memory->backlog_bytes) && backlog_is_behind(each))
-            largest = each;
-    return largest;
+    return (session->memory->backlog_qos0_bytes > 0 || !shedding->qos0_only) && backlog_is_behind(session);
 }
 
-/* Large messages go before small ones, and old before new. */
-static void shed_from(struct shedding *shedding, struct session *session)
+static bool is_above(const struct shedding *shedding, const struct session *session, uint64_t target_bytes)
 {
-    uint64_t target_bytes = session->memory->backlog_bytes - session->memory->backlog_bytes / SHED_PART;
-    struct queue_entry *large = session->sched->queue.large;
-    while (session->memory->backlog_bytes >= target_bytes && should_go_on(shedding)) {
-        while (large && large->needs_slot && shedding->qos0_only)
-            large = large->next;
-        struct queue_entry *victim = large ? large : queue_next_small(&session->sched->queue, !shedding->qos0_only);
-        if (!victim) {
-            session->memory->nothing_to_shed = true;
-            return;
-        }
-        large = large ? large->next : NULL;
-        session_discard(session, victim, DISCARD_OVERFLOW);
+    return session->memory->backlog_bytes >= target_bytes && may_shed_from(shedding, session) && should_go_on(shedding);
+}
+
+static void discard(struct shedding *shedding, struct session *session, struct queue_entry *queued)
+{
+    if (queued->waiting && !(queued->needs_slot && shedding->qos0_only)) {
+        session_discard(session, queued, DISCARD_OVERFLOW);
         shedding->discards++;
     }
 }
 
+/* Large messages go before small ones, and old before new. Returns false if it has no more to give. */
+static bool shed_from(struct shedding *shedding, struct session *session)
+{
+    const struct module_list *modules = &session->lanes->started;
+    uint64_t target_bytes = session->memory->backlog_bytes - session->memory->backlog_bytes / SHED_PART;
+    for (struct queue_entry *large = session->sched->queue.large, *next;
+         large && is_above(shedding, session, target_bytes); large = next) {
+        next = large->next;
+        discard(shedding, session, large);
+    }
+    for (struct entry *entry = mosquitto_entry_neighbour(session->client, NULL, true), *next;
+         entry && is_above(shedding, session, target_bytes); entry = next) {
+        next = mosquitto_entry_neighbour(session->client, entry, true);
+        discard(shedding, session, &entry->queued);
+    }
+    for (size_t i = 0; i < modules->count; i++)
+        while (modules->modules[i]->shed && is_above(shedding, session, target_bytes) &&
+               modules->modules[i]->shed(session, shedding->qos0_only))
+            shedding->discards++;
+    return session->memory->backlog_bytes < target_bytes;
+}
+
+static void rank(struct heap *largest, const struct shedding *shedding, struct session *session)
+{
+    if (may_shed_from(shedding, session))
+        heap_push(largest, &session->memory->shed_order, -(int64_t)session->memory->backlog_bytes);
+}
+
 static void shed(struct shedding *shedding)
 {
-    struct session *session;
-    for (session = shedding->memory->lanes->sessions; session; session = session->next)
-        session->memory->nothing_to_shed = false;
-    for (int fruitful = 0;
-         fruitful < MOST_BACKLOGS_AT_ONCE && should_go_on(shedding) && (session = largest_backlog(shedding));) {
-        int discards_before = shedding->discards;
-        shed_from(shedding, session);
-        fruitful += shedding->discards > discards_before;
+    struct heap largest = {0};
+    for (struct session *session = shedding->memory->lanes->sessions; session; session = session->next)
+        rank(&largest, shedding, session);
+    while (largest.least && should_go_on(shedding)) {
+        struct session *session = container_of(largest.least, struct memory_part, shed_order)->session;
+        heap_remove(&largest, largest.least);
+        if (shed_from(shedding, session))
+            rank(&largest, shedding, session);
     }
 }
 

@@ -11,6 +11,7 @@
 #include "sched/host/sched.h"
 #include "spool/buffer.h"
 #include "spool/reader.h"
+#include "spool/runs.h"
 
 /* A connection's place in the spool. */
 struct reading {
@@ -25,13 +26,14 @@ struct memory_part {
     uint64_t backlog_bytes, backlog_qos0_bytes;
     uint32_t backlog_count;
     uint32_t blocked_publishers;
-    bool nothing_to_shed;                          /* In this round of shedding */
+    struct heap_node shed_order;
     struct memory_part *reader_prev, *reader_next; /* While it waits for the spool */
     struct reading reading;
 
     /* As a publisher */
     struct pressure pressure;
     struct memory_part *held_prev, *held_next; /* While it is under any */
+    bool refused;                              /* Its latest message, for want of memory */
     struct session *blocker;                   /* The backlog that it is paused for */
     uint32_t logged_pause, logged_refusal;     /* In which episode */
     uint32_t earned_acks;
@@ -61,13 +63,21 @@ struct retaining {
     bool is_acked;
 };
 
+/* Payloads on the heap, the oldest first. */
+struct payload_list {
+    struct payload *first;
+    uint64_t bytes;
+};
+
 struct memory {
     struct memory_options options;
     struct lanes *lanes;
     struct budget budget;
     struct spool *spool;
+    struct runs runs;
 
     uint64_t heap_bytes;
+    size_t tree_bytes;          /* Of retained topics */
     size_t tie_bytes;           /* What keeps waiting messages in order */
     uint64_t upload_heap_bytes; /* As announced */
     uint64_t partial_bytes;     /* What half-received packets hold that cannot be spooled */
@@ -77,8 +87,11 @@ struct memory {
     uint64_t backlogged_sessions;
     size_t bridge_bytes; /* Messages in the bridges' outboxes, and on their way to the journal */
 
-    struct payload *spoolable; /* On the heap, the oldest first */
-    uint64_t spoolable_bytes;
+    struct payload_list spoolable[2]; /* Long ones, and short ones that had better be parked with their records */
+    uint64_t record_bytes;            /* Of heap_bytes: stored messages, their payloads aside */
+    bool may_park;                    /* Some session may have entries to spare */
+    bool saving_last;
+    const struct mosquitto_base_msg *last_saved;
     bool restoring;    /* Until the first turn */
     bool cannot_spill; /* As of the last turn */
 
@@ -109,7 +122,8 @@ extern const struct module memory_module;
 /* The read cache is left out: it has its own place above the last mark. */
 static inline uint64_t memory_used(const struct memory *memory)
 {
-    return memory->heap_bytes + memory->tie_bytes + memory->spool->buffer_bytes + memory->bridge_bytes;
+    return memory->heap_bytes + memory->tie_bytes + memory->tree_bytes + memory->runs.ram_bytes +
+           memory->spool->buffer_bytes + memory->bridge_bytes;
 }
 
 /* Neither RAM nor spool has room. */
@@ -128,8 +142,21 @@ struct memory_figures memory_figures(const struct memory *memory);
 
 /* Whether a message may be added to the session. It may pause the publisher. */
 bool backlog_allows(struct session *session, const struct mosquitto_entry_info *info);
-void backlog_add(struct session *session, struct entry *entry, const struct mosquitto_entry_info *info);
+void backlog_add(struct session *session, const struct entry *entry);
 void backlog_remove(struct session *session, const struct entry *entry, enum mosquitto_entry_end end);
+
+/* Parked entries stay in their session's backlog until they are forgotten, but take no RAM. */
+void backlog_count_in_ram(struct memory *memory, int change);
+void backlog_forget(struct session *session, struct tally all, struct tally qos0);
+/* How many waiting messages each session with a backlog may keep in RAM when memory is short. */
+uint64_t backlog_share_messages(const struct memory *memory);
+
+/* Whether memory is short, with records rather than long payloads, and the spool could take them. */
+bool memory_wants_parking(const struct memory *memory);
+/* Starts a write to the spool if one is due. While sessions are restored, it waits until none is. */
+void payloads_spill(struct memory *memory);
+/* At the last save, waits until the disk has back what the spool no longer needs: the saved file may need it. */
+void payloads_return_room(struct memory *memory);
 
 /* Whether a spooled message can be started: above 0 if so, CACHE_DAMAGED, or CACHE_NOT_YET and the reader is woken. */
 ptrdiff_t payloads_prepare(struct session *reader, const struct mosquitto_base_msg *message);

@@ -6,7 +6,7 @@
 
 #include "memory/host/private.h"
 
-/* How soon a worker's result is picked up. It is the resolution of the broker's sleep. */
+/* The resolution of the broker's sleep. */
 #define POLL_INTERVAL MILLISECOND
 #define TICK_INTERVAL SECOND
 /* After a round that found nothing to discard. */
@@ -70,7 +70,7 @@ static void trim_heap(struct memory *memory)
 #endif
         memory->peak_heap_bytes = memory->recent_heap_bytes;
     }
-    memory->recent_heap_bytes = memory->heap_bytes;
+    memory->recent_heap_bytes = memory_used(memory);
 }
 
 static void tick(struct timer *timer)
@@ -93,7 +93,7 @@ static bool needs_tick(const struct memory *memory)
     return !cache_is_idle(&spool->cache) || spool->failure || memory->logged_full || memory->gates ||
            (memory->logged_spilling && spool->pages.taken_count == 0) ||
            spool->cache.errors > memory->logged_read_errors ||
-           memory->peak_heap_bytes >= memory->heap_bytes + TRIM_BYTES;
+           memory->peak_heap_bytes >= memory_used(memory) + TRIM_BYTES;
 }
 
 /* The turn does the rest. A reader that found no free slot in the cache has no result to wait for. */
@@ -108,8 +108,9 @@ static bool turn(struct lanes *lanes)
     bool was_writing = memory->spool->write.busy;
     uint64_t used_bytes = memory_used(memory);
     memory->restoring = false;
-    memory->recent_heap_bytes = most(memory->recent_heap_bytes, memory->heap_bytes);
-    memory->peak_heap_bytes = most(memory->peak_heap_bytes, memory->heap_bytes);
+    memory->tree_bytes = mosquitto_retained_tree_bytes();
+    memory->recent_heap_bytes = most(memory->recent_heap_bytes, used_bytes);
+    memory->peak_heap_bytes = most(memory->peak_heap_bytes, used_bytes);
 
     if (cache_turn(&memory->spool->cache))
         payloads_wake_readers(memory);
@@ -126,7 +127,7 @@ static bool turn(struct lanes *lanes)
     if (shed || (was_writing && memory_used(memory) < used_bytes))
         pausing_review_soon(memory);
 
-    if (shed || memory->readers || spool_is_busy(memory->spool))
+    if (shed || memory->readers)
         timer_set_by(&lanes->timers, &memory->poll_timer, lanes->now + POLL_INTERVAL);
     if (needs_tick(memory))
         timer_set_by(&lanes->timers, &memory->tick_timer, lanes->now + TICK_INTERVAL);
@@ -157,11 +158,15 @@ static int start(struct lanes *lanes)
     memory->poll_timer.fire = poll_workers;
     memory->tick_timer.fire = tick;
     pausing_start(memory);
-    return memory_configure(memory) ? mosquitto_store_register(&store) : MOSQ_ERR_INVAL;
+    if (!memory_configure(memory))
+        return MOSQ_ERR_INVAL;
+    memory->runs.spool = memory->spool;
+    return mosquitto_store_register(&store);
 }
 
 static void stop(struct lanes *lanes)
 {
+    runs_close(&lanes->memory->runs);
     if (lanes->memory->spool)
         spool_close(lanes->memory->spool);
 }

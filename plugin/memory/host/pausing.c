@@ -2,6 +2,7 @@
 #include <utlist.h>
 
 #include "memory/host/private.h"
+#include "session/host/socket.h"
 
 /* Mosquitto's default, and that of libmosquitto and Paho. MQTT 3 gives no way to tell a client of another. */
 #define USUAL_WINDOW 20
@@ -134,6 +135,14 @@ void memory_pause_for_commit(struct session *publisher, uint64_t commit)
     pausing_update(publisher);
 }
 
+/* Whether it would take RAM with no subscriber to wait for: until its PUBREL, or as a retained message. */
+static bool would_stay(const struct session *publisher, const struct mosquitto_base_msg *message)
+{
+    const struct mosquitto_base_msg *old =
+        message->retain ? mosquitto_client_retained(publisher->client, message->topic) : NULL;
+    return message->qos == 2 || (message->retain && message->payloadlen > (old ? old->payloadlen : 0));
+}
+
 bool pausing_accepts(void *context, const struct mosquitto_base_msg *message)
 {
     struct session *publisher = context;
@@ -141,18 +150,35 @@ bool pausing_accepts(void *context, const struct mosquitto_base_msg *message)
     struct memory_part *own = publisher->memory;
     publish_end(publisher->lanes);
     pressure_hear(&own->pressure, PRESSURE_PUBLISHES);
-    if (message->qos == 0 || !pressure_gives_way(&own->pressure) ||
-        (own->pressure.state == PRESSURE_UNBLOCKED && memory_used(memory) < memory->budget.last_bytes))
+    own->refused = message->qos > 0 && own->pressure.state == PRESSURE_REFUSING;
+    if (memory_used(memory) >= memory->budget.last_bytes)
+        own->refused |= (message->qos > 0 && pressure_gives_way(&own->pressure)) || would_stay(publisher, message);
+    if (!own->refused)
         return true;
+    if (message->qos == 0) {
+        own->refused = false;
+        publisher->counters.offered++;
+        publisher->lanes->counters.offered++;
+        session_count_discards(publisher, DISCARD_OVERFLOW, 1);
+    }
+    if (message->retain && retained_must_wait(memory))
+        pause_for(publisher, CAUSE_RETAINED, message->qos > 0);
+    return false;
+}
 
+void pausing_refuse(struct session *publisher)
+{
+    const struct memory *memory = publisher->lanes->memory;
+    struct memory_part *own = publisher->memory;
+    if (own->logged_refusal != memory->episode + 1) {
+        own->logged_refusal = memory->episode + 1;
+        lanes_log(MOSQ_LOG_WARNING, "Refusing messages from client %s: %s.", session_id(publisher),
+                  pressure_gives_way(&own->pressure) ? "it publishes faster than it receives"
+                                                     : "no memory is left for them");
+    }
     if (mosquitto_client_protocol_version(publisher->client) < MQTT_PROTOCOL_V5)
         pressure_hear(&own->pressure, PRESSURE_NO_ROOM);
-    if (own->logged_refusal != memory->episode) {
-        own->logged_refusal = memory->episode;
-        lanes_log(MOSQ_LOG_WARNING, "Refusing messages from client %s: it publishes faster than it receives.",
-                  session_id(publisher));
-    }
-    return false;
+    pausing_update(publisher);
 }
 
 void pausing_backlog_shrank(struct session *session, bool acked)
@@ -239,6 +265,9 @@ static void review(struct session *publisher)
     if (spool_has_recovered(memory))
         pressure_set(&own->pressure, CAUSE_SPOOL, false);
     keep_moving(publisher);
+    /* One that has left would keep its socket, and the kernel's memory for it, for as long as memory is full. */
+    if (own->not_read_since && memory->cannot_spill && socket_was_closed(mosquitto_client_socket(publisher->client)))
+        pressure_hear(&own->pressure, PRESSURE_DEADLOCK);
     if (!pressure_withholds_acks(&own->pressure))
         acks_send(publisher, UINT32_MAX);
     bool hopeless = !uploads_review(publisher);
@@ -272,6 +301,7 @@ void pausing_disconnected(struct session *session)
 {
     publish_end(session->lanes);
     set_blocker(session->memory, NULL);
+    session->memory->refused = false;
     session->memory->read_after_commit = 0;
     session->memory->pressure = (struct pressure){0};
     pausing_update(session);

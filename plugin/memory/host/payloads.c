@@ -10,6 +10,10 @@
 #define PROPERTY_BYTES 144
 /* A shorter payload takes less than what stays behind. */
 #define SHORTEST_SPOOLED_BYTES 128
+/* Up to this, the record that stays behind is more than 3% of a payload. */
+#define SHORT_BYTES (16 * KILOBYTE)
+/* Records are parked once they and their short payloads take this part of the budget. */
+#define RECORDS_PART 4
 /* A batch starts on a page of its own, so a smaller one would waste more than a third of its pages. */
 #define SMALLEST_BATCH_BYTES (2 * SPOOL_PAGE_BYTES)
 
@@ -44,17 +48,22 @@ static size_t record_bytes(const struct mosquitto_base_msg *message)
     return bytes;
 }
 
+static struct payload_list *list_for(struct memory *memory, struct payload *payload)
+{
+    return &memory->spoolable[message_of(payload)->payloadlen <= SHORT_BYTES];
+}
+
 static void unlist(struct memory *memory, struct payload *payload)
 {
-    DL_DELETE(memory->spoolable, payload);
+    DL_DELETE(list_for(memory, payload)->first, payload);
     payload->prev = NULL;
-    memory->spoolable_bytes -= message_of(payload)->payloadlen;
+    list_for(memory, payload)->bytes -= message_of(payload)->payloadlen;
 }
 
 static void list(struct memory *memory, struct payload *payload)
 {
-    DL_APPEND(memory->spoolable, payload);
-    memory->spoolable_bytes += message_of(payload)->payloadlen;
+    DL_APPEND(list_for(memory, payload)->first, payload);
+    list_for(memory, payload)->bytes += message_of(payload)->payloadlen;
 }
 
 static void piece_done(void *context, struct spool_piece *piece, uint8_t *address)
@@ -77,12 +86,11 @@ static void piece_done(void *context, struct spool_piece *piece, uint8_t *addres
     }
 }
 
-static bool write_batch(struct memory *memory)
+static bool write_batch(struct memory *memory, const struct payload_list *from)
 {
-    if (memory->spoolable_bytes < SMALLEST_BATCH_BYTES ||
-        !spool_batch_begin(memory->spool, message_of(memory->spoolable)->payloadlen))
+    if (from->bytes < SMALLEST_BATCH_BYTES || !spool_batch_begin(memory->spool, message_of(from->first)->payloadlen))
         return false;
-    for (struct payload *payload; (payload = memory->spoolable);) {
+    for (struct payload *payload; (payload = from->first);) {
         struct mosquitto_base_msg *message = message_of(payload);
         payload->piece = spool_batch_add(
             memory->spool, (struct spool_piece){message->payload, message->payloadlen, message, piece_done});
@@ -94,22 +102,62 @@ static bool write_batch(struct memory *memory)
     return true;
 }
 
-/* The oldest payloads go, because a subscriber that keeps up wants the newest. */
+bool memory_wants_parking(const struct memory *memory)
+{
+    uint64_t record_bytes =
+        memory->heap_bytes + memory->tie_bytes - memory->partial_bytes - memory->spoolable[false].bytes;
+    return memory_used(memory) >= memory->budget.spill_bytes &&
+           record_bytes >= memory->budget.budget_bytes / RECORDS_PART &&
+           spool_room_bytes(memory->spool) >= SMALLEST_BATCH_BYTES;
+}
+
+/* The oldest go, because a subscriber that keeps up wants the newest. While parking makes room, runs are let grow,
+ * since each keeps some RAM; and a short payload that is spooled alone would tie its record to RAM. */
+static bool write_some(struct memory *memory, bool parking)
+{
+    const struct payload_list *longer = &memory->spoolable[false], *shorter = &memory->spoolable[true];
+    uint64_t run_bytes = parking ? 0 : memory->runs.unwritten_bytes;
+    if (buffers_write_some(memory->spool) || (longer->bytes >= run_bytes && write_batch(memory, longer)))
+        return true;
+    if (run_bytes >= most(shorter->bytes, SMALLEST_BATCH_BYTES) && runs_write_some(&memory->runs))
+        return true;
+    return write_batch(memory, longer) || (!parking && write_batch(memory, shorter));
+}
+
 void payloads_spill(struct memory *memory)
 {
     struct spool *spool = memory->spool;
-    bool due = memory_used(memory) >= memory->budget.spill_bytes || buffers_are_many(spool);
-    bool stuck = due && !spool->write.busy && !buffers_write_some(spool) && !write_batch(memory);
-    memory->cannot_spill = stuck || spool->failure;
+    for (;;) {
+        bool due = memory_used(memory) >= memory->budget.spill_bytes || buffers_are_many(spool);
+        bool parking = memory->may_park && memory_wants_parking(memory);
+        bool stuck = due && !spool->write.busy && !write_some(memory, parking) && !parking;
+        memory->cannot_spill = stuck || spool->failure;
+        /* No loop runs yet, so there is nobody to keep waiting. */
+        if (!memory->restoring || !spool->write.busy)
+            return;
+        worker_wait(&spool->writer);
+        spool_turn(spool);
+    }
 }
 
-/* No loop runs yet, so there is nobody to keep waiting. */
-static void spill_while_restoring(struct memory *memory)
+void payloads_return_room(struct memory *memory)
 {
-    for (payloads_spill(memory); memory->spool->write.busy; payloads_spill(memory)) {
+    for (spool_turn(memory->spool); memory->spool->writer.uncollected > 0; spool_turn(memory->spool))
         worker_wait(&memory->spool->writer);
-        spool_turn(memory->spool);
-    }
+}
+
+void payloads_saving(struct memory *memory, const struct mosquitto_base_msg *message)
+{
+    const struct mosquitto_base_msg *saved = memory->last_saved;
+    if (!memory->saving_last)
+        return;
+    memory->last_saved = message;
+    struct spool_buffer *buffer = saved ? buffer_at(memory->spool, saved->payload) : NULL;
+    if (buffer)
+        buffer_close(memory->spool, buffer);
+    else if (saved)
+        spool_release(memory->spool, saved->payload, saved->payloadlen);
+    payloads_return_room(memory);
 }
 
 void payloads_added(void *lanes, struct mosquitto_base_msg *message)
@@ -123,13 +171,16 @@ void payloads_added(void *lanes, struct mosquitto_base_msg *message)
     uploads_settle(memory, message);
     message->paged = buffer_at(memory->spool, message->payload) != NULL;
     memory->heap_bytes += payload->record_bytes + (message->paged ? 0 : message->payloadlen);
+    memory->record_bytes += payload->record_bytes;
     memory->retained_messages += message->retain;
-    if (message->retain)
+    if (message->retain) {
         memory->retained_bytes += payload->record_bytes + message->payloadlen;
+        memory->tree_bytes = mosquitto_retained_tree_bytes();
+    }
     if (!message->paged && message->payload && message->payloadlen >= SHORTEST_SPOOLED_BYTES)
         list(memory, payload);
     if (memory->restoring)
-        spill_while_restoring(memory);
+        payloads_spill(memory);
 }
 
 void payloads_removed(void *lanes, struct mosquitto_base_msg *message)
@@ -137,6 +188,7 @@ void payloads_removed(void *lanes, struct mosquitto_base_msg *message)
     struct memory *memory = ((struct lanes *)lanes)->memory;
     struct payload *payload = payload_of(message);
     memory->heap_bytes -= payload->record_bytes;
+    memory->record_bytes -= payload->record_bytes;
     memory->retained_messages -= message->retain;
     if (message->retain)
         memory->retained_bytes -= payload->record_bytes + message->payloadlen;
@@ -149,7 +201,8 @@ void payloads_removed(void *lanes, struct mosquitto_base_msg *message)
     } else if (!message->paged) {
         memory->heap_bytes -= message->payloadlen;
     } else if (!buffer_at(memory->spool, message->payload)) {
-        spool_release(memory->spool, message->payload, message->payloadlen);
+        if (!memory->saving_last)
+            spool_release(memory->spool, message->payload, message->payloadlen);
         message->payload = NULL;
     }
 }

@@ -21,8 +21,8 @@ bool backlog_shed(struct memory *memory);
 void payloads_added(void *lanes, struct mosquitto_base_msg *message);
 void payloads_removed(void *lanes, struct mosquitto_base_msg *message);
 bool payloads_release(void *lanes, void *payload);
-/* Starts a write to the spool if one is due. */
-void payloads_spill(struct memory *memory);
+/* At the last save, the message before this one has been written. */
+void payloads_saving(struct memory *memory, const struct mosquitto_base_msg *message);
 
 /* reading.c */
 int64_t payloads_read(void *lanes, void *reader, const struct mosquitto_base_msg *message, uint32_t offset,
@@ -53,6 +53,8 @@ void acks_forget(struct session *publisher);
 /* pausing.c */
 void pausing_start(struct memory *memory);
 bool pausing_accepts(void *publisher, const struct mosquitto_base_msg *message);
+/* Its message is about to be answered as over quota. */
+void pausing_refuse(struct session *publisher);
 /* Memory is short, and the message adds to this session's backlog. */
 void pausing_fed(struct session *session, const struct mosquitto_base_msg *message);
 /* A retained message is about to enter the store; and has been routed. */

@@ -49,6 +49,7 @@ int64_t payloads_read(void *lanes, void *reader, const struct mosquitto_base_msg
 
 bool payloads_check(void *lanes, const struct mosquitto_base_msg *message)
 {
+    payloads_saving(((struct lanes *)lanes)->memory, message);
     return cache_check_now(&((struct lanes *)lanes)->memory->spool->cache, message->payload, message->payloadlen);
 }
 

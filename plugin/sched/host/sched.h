@@ -11,7 +11,10 @@ struct entry {
     uint32_t charged_bytes;
     uint8_t account;    /* enum account */
     uint8_t dropped_as; /* enum discard_reason, for mosquitto_entry_drop() */
-    bool at_most_once;
+    bool at_most_once : 1;
+    bool to_park : 1;   /* It is not in the queue, and waits to follow the parked ones */
+    bool park_copy : 1; /* With its message */
+    bool latest_only : 1;
 };
 
 struct sched {
@@ -22,6 +25,7 @@ struct sched {
 struct sched_part {
     struct session *session;
     struct queue queue;
+    struct tally parked[LANE_COUNT]; /* Waiting too, behind the queue */
     struct allowance allowance;
 
     struct policy_settings settings; /* The broker's, then its own threshold_l, then the operator's for it */
@@ -49,11 +53,17 @@ static inline const struct mosquitto_base_msg *queued_message(const struct queue
     return mosquitto_entry_message(entry_of(queued));
 }
 
-/* In both lanes. */
+static inline struct tally session_waiting_in(const struct session *session, enum lane lane)
+{
+    struct tally waiting = session->sched->queue.load[lane];
+    gain(&waiting, session->sched->parked[lane]);
+    return waiting;
+}
+
 static inline struct tally session_waiting(const struct session *session)
 {
-    struct tally waiting = session->sched->queue.load[LANE_SMALL];
-    gain(&waiting, session->sched->queue.load[LANE_LARGE]);
+    struct tally waiting = session_waiting_in(session, LANE_SMALL);
+    gain(&waiting, session_waiting_in(session, LANE_LARGE));
     return waiting;
 }
 

@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "disk/host/wakeup.h"
 #include "session/host/socket.h"
+
+/* For the workers' results, while descriptors have run out. */
+#define POLL_INTERVAL (10 * MILLISECOND)
 
 _Static_assert(sizeof(struct option_line) == sizeof(struct mosquitto_opt), "one is read as the other");
 
@@ -32,7 +36,7 @@ struct lanes *lanes_new(const struct module *const *modules, const struct mosqui
     struct lanes *lanes = malloc(sizeof *lanes);
     bool valid = lanes != NULL;
     if (valid)
-        *lanes = (struct lanes){.given = (const struct option_line *)given, .given_count = (size_t)count};
+        *lanes = (struct lanes){.given = (const struct option_line *)given, .given_count = (size_t)count, .wakeup = -1};
     for (size_t i = 0; valid && modules[i]; i++)
         valid = add_module(lanes, modules[i]);
     valid = valid && options_load(&lanes->options, lanes->given, lanes->given_count, error);
@@ -63,6 +67,8 @@ void lanes_free(struct lanes *lanes)
         return;
     publish_end(lanes);
     TELL_IN_REVERSE(lanes->started, stop, lanes);
+    if (lanes->started.count > 0)
+        wakeup_close(lanes->wakeup);
     options_free(&lanes->options);
     for (size_t i = 0; i < lanes->all.count; i++)
         if (lanes->all.modules[i]->state.bytes)
@@ -75,10 +81,14 @@ int64_t lanes_turn(void *userdata)
     struct lanes *lanes = userdata;
     instant_t now = lanes_read_clock(lanes);
     bool again = false;
+    if (lanes->wakeup < 0)
+        lanes->wakeup = wakeup_open();
     publish_end(lanes);
     for (size_t i = 0; i < lanes->started.count; i++)
         again |= lanes->started.modules[i]->turn && lanes->started.modules[i]->turn(lanes);
     instant_t next = timers_run(&lanes->timers, now);
+    if (lanes->wakeup < 0)
+        next = earlier(next, now + POLL_INTERVAL);
     lanes->may_have_slept = true;
     return again ? 0 : next == NEVER ? -1 : next - now;
 }

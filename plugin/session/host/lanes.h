@@ -51,6 +51,10 @@ struct module {
     void (*subscribes)(struct session *session, const struct mosquitto_subscription *subscription, bool added);
     void (*disconnected)(struct session *session);
     void (*ended)(struct session *session);
+    /* Whether it follows entries of the session by their address, so that they must stay in RAM. */
+    bool (*follows)(const struct session *session);
+    /* Memory is full: discard some of what the feature keeps for the session. Returns whether it did. */
+    bool (*shed)(struct session *session, bool qos0_only);
 
     /* For each delivery. `send` comes before the session's queue, and returns true to have this go to itself. */
     bool (*forbids)(const struct mosquitto_entry_info *info);
@@ -71,6 +75,7 @@ struct lanes {
     struct module_list all, started;
     struct module_list per_delivery; /* The few that have those events */
 
+    int wakeup; /* -1 until the first turn */
     struct timers timers;
     instant_t now;       /* read at each turn, and for new messages */
     bool may_have_slept; /* since `now` was read */
@@ -86,6 +91,7 @@ struct lanes {
     struct sites *sites;
     struct memory *memory;
     struct delivery *delivery;
+    struct parking *parking;
     struct scribe *scribe;
     struct outlets *outlets;
     struct bridges *bridges;

@@ -20,6 +20,7 @@ struct session {
     struct site_part *site;
     struct memory_part *memory;
     struct delivery_part *delivery;
+    struct parking_part *parking;
     struct bridge_part *bridge;
     /* These are NULL for most. */
     struct outlet *outlet;

@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -60,6 +61,11 @@ bool socket_has_unread(int fd)
 {
     int unread;
     return ioctl(fd, SIOCINQ, &unread) == 0 && unread > 0;
+}
+
+bool socket_was_closed(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1;
 }
 
 uint64_t socket_default_buffer_bytes(void)

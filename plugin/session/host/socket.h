@@ -33,5 +33,8 @@ void socket_limit_rate(int fd, double bytes_per_s);
 /* Whether the client has sent something that the broker has not read yet. */
 bool socket_has_unread(int fd);
 
+/* Whether the client has closed its end, perhaps behind data that is unread. */
+bool socket_was_closed(int fd);
+
 /* The most that the kernel buffers for a socket that is left alone. */
 uint64_t socket_default_buffer_bytes(void);

@@ -86,8 +86,8 @@ static void describe_queue(const struct session *session, struct subscriber_figu
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         instant_t oldest = queue_oldest(&session->sched->queue, lane);
         figures->lanes[lane] = (struct lane_figures){
-            .waiting_messages = session->sched->queue.load[lane].messages,
-            .waiting_bytes = session->sched->queue.load[lane].bytes,
+            .waiting_messages = session_waiting_in(session, lane).messages,
+            .waiting_bytes = session_waiting_in(session, lane).bytes,
             .sent_messages = session->counters.sent[lane].messages,
             .sent_bytes = session->counters.sent[lane].bytes,
             .oldest_wait_seconds = oldest == NEVER ? 0 : to_seconds(session->lanes->now - oldest),

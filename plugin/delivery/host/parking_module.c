@@ -1,0 +1,144 @@
+/* Joins parking to Mosquitto's hooks and to the loop. */
+#include <utlist.h>
+
+#include "delivery/host/parking.h"
+
+/* After an allocation has failed, or while other sessions' runs are being read. */
+#define RETRY_INTERVAL MILLISECOND
+/* Of feeding sessions, before the sockets have their turn. */
+#define TURN_TIME (5 * MILLISECOND)
+
+static bool has_parked(void *session)
+{
+    return ((struct session *)session)->parking->runs != NULL;
+}
+
+static void clear(void *context, enum mosquitto_entry_end end)
+{
+    struct session *session = context;
+    uint64_t count = 0;
+    while (session->parking->runs)
+        count += parked_run_drop(session->parking->runs);
+    if (count > 0 && end != MOSQ_ENTRY_SHUTDOWN)
+        session_count_discards(session, DISCARD_SESSION_ENDED, count);
+}
+
+static int saving(void *userdata, enum mosquitto_save_stage stage)
+{
+    struct lanes *lanes = userdata;
+    struct memory *memory = lanes->memory;
+    if (stage != MOSQ_SAVE_ENDED)
+        parking_flush(lanes->parking);
+    memory->spool->keeps_dead = stage == MOSQ_SAVE_FORKING;
+    if (stage == MOSQ_SAVE_LAST) {
+        payloads_return_room(memory);
+        memory->saving_last = true;
+    }
+    return memory->spool->pages.file;
+}
+
+static const struct mosquitto_parking hooks = {MOSQ_PARKING_VERSION,  has_parked, clear,
+                                               unparking_take_cursor, saving,     parking_save};
+
+static bool feed_hungry(struct parking *parking)
+{
+    instant_t end = parking->lanes->now + TURN_TIME;
+    while (parking->hungry) {
+        struct parking_part *part = container_of(parking->hungry, struct parking_part, hungry);
+        bool fed = unparking_feed(part->session);
+        parking_list(&parking->hungry, &part->hungry, false);
+        parking_list(&parking->hungry, &part->hungry, !fed);
+        if (!fed || lanes_read_clock(parking->lanes) > end)
+            break;
+    }
+    return !parking->hungry;
+}
+
+static bool turn(struct lanes *lanes)
+{
+    struct parking *parking = lanes->parking;
+    for (struct parked_run *run; (run = (struct parked_run *)runs_collect(&lanes->memory->runs));) {
+        if (run->session && run == run->session->parking->runs)
+            parking_list(&parking->hungry, &run->session->parking->hungry, true);
+        else if (run->session)
+            run_unload(&run->run);
+    }
+    /* Mosquitto's list keeps its order only if what has arrived is parked first. */
+    bool flushed = parking_flush(parking);
+    bool more = flushed && parking_make_room(parking);
+    if (!flushed || !feed_hungry(parking))
+        timer_set_by(&lanes->timers, &parking->retry_timer, lanes->now + RETRY_INTERVAL);
+    return parking_release_orphans(parking) || more;
+}
+
+/* The turn does the work. */
+static void retry(struct timer *timer)
+{
+    (void)timer;
+}
+
+static bool on_send(struct session *session)
+{
+    if (session->parking->runs && !session->parking->hungry.prev && unparking_is_due(session))
+        parking_list(&session->lanes->parking->hungry, &session->parking->hungry, true);
+    return false;
+}
+
+static bool shed(struct session *session, bool qos0_only)
+{
+    for (struct parked_run *run = session->parking->runs; run; run = run->next) {
+        uint64_t count = run->lanes[LANE_SMALL].messages + run->lanes[LANE_LARGE].messages;
+        if (count > 0 && (!qos0_only || run->qos0.messages == count)) {
+            session_count_discards(session, DISCARD_OVERFLOW, parked_run_drop(run));
+            mosquitto_client_wake(session->client);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void on_disconnected(struct session *session)
+{
+    parking_list(&session->lanes->parking->crowded, &session->parking->crowded, queued_messages(session) > 0);
+    session->lanes->memory->may_park |= queued_messages(session) > 0;
+    if (session->parking->runs)
+        run_unload(&session->parking->runs->run);
+}
+
+static void on_ended(struct session *session)
+{
+    struct parking *parking = session->lanes->parking;
+    clear(session, MOSQ_ENTRY_SESSION_ENDED);
+    parking_list(&parking->crowded, &session->parking->crowded, false);
+    parking_list(&parking->pending, &session->parking->pending, false);
+    parking_list(&parking->hungry, &session->parking->hungry, false);
+}
+
+static int start(struct lanes *lanes)
+{
+    *lanes->parking = (struct parking){lanes, .retry_timer.fire = retry};
+    /* With malloc's share, and a cursor's. */
+    lanes->memory->runs.overhead_bytes = sizeof(struct parked_run) + 64;
+    return mosquitto_parking_register(&hooks);
+}
+
+/* The store has gone, with all that these refer to. */
+static void stop(struct lanes *lanes)
+{
+    for (struct parked_run *run; (run = lanes->parking->orphans);) {
+        DL_DELETE(lanes->parking->orphans, run);
+        run_free(&run->run);
+    }
+}
+
+const struct module parking_module = {
+    .state = SLOT(lanes, parking),
+    .part = SLOT(session, parking),
+    .start = start,
+    .stop = stop,
+    .turn = turn,
+    .disconnected = on_disconnected,
+    .ended = on_ended,
+    .shed = shed,
+    .send = on_send,
+};
