@@ -125,7 +125,7 @@ def output_differences(line, expected, result):
         return differences(facts_of(json.loads(expected.stdout)), facts_of(json.loads(result.stdout)))
     if line.lower().startswith("get "):
         return [] if result.stdout == expected.stdout else [f"{line}: {result.stdout!r}, not {expected.stdout!r}"]
-    if line.lower() == "get":
+    if line.split()[0].lower() in ("get", "set", "unset"):
         # A row for each option, which may come in any order.
         rows = {tuple(row.split()) for row in VARYING.sub("", result.stdout).splitlines()}
         wanted = VARYING.sub("", expected.stdout).splitlines()
