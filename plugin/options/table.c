@@ -86,6 +86,17 @@ bool options_load(struct options *options, const struct option_line *given, size
     return valid;
 }
 
+bool options_find_slip(struct options *options, const struct option_line *line, char warning[OPTION_ERROR_SIZE])
+{
+    const struct option *option = options_find(options, line->key, line->value, warning)->option;
+    char hint[OPTION_HINT_SIZE];
+    if (!option->type->slip || !option->type->slip(option, line->value, hint))
+        return false;
+    snprintf(warning, OPTION_ERROR_SIZE, "Warning: The value \"%.200s\" of option %s %s", line->value, option->name,
+             hint);
+    return true;
+}
+
 void options_free(struct options *options)
 {
     for (size_t i = 0; i < options->count; i++)

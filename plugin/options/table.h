@@ -31,6 +31,8 @@ void options_add_table(struct options *options, const struct option *table, void
 /* The defaults, then what is `given`. On failure `error` names the cause. */
 bool options_load(struct options *options, const struct option_line *given, size_t count,
                   char error[OPTION_ERROR_SIZE]);
+/* Whether a line that was loaded is probably not what was meant. If so `warning` says what that was. */
+bool options_find_slip(struct options *options, const struct option_line *line, char warning[OPTION_ERROR_SIZE]);
 void options_free(struct options *options);
 
 /* In any letter case. If there is none, it returns NULL and lists those that there are. */

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "options/slips.h"
+
 static char *format_amount(const struct option *option, char text[UNIT_TEXT_SIZE], uint64_t value)
 {
     return option->type == &option_time ? format_duration(text, (duration_t)value) : format_size(text, value);
@@ -41,8 +43,10 @@ static void show_amount(const struct option *option, const void *field, char tex
         format_amount(option, text, *(const uint64_t *)field);
 }
 
-const struct option_type option_size = {parse_amount, .describe = describe_amount, .format = show_amount};
-const struct option_type option_time = {parse_amount, .describe = describe_amount, .format = show_amount};
+const struct option_type option_size = {parse_amount, .describe = describe_amount, .format = show_amount,
+                                        .slip = amount_slip};
+const struct option_type option_time = {parse_amount, .describe = describe_amount, .format = show_amount,
+                                        .slip = amount_slip};
 
 static bool parse_word(const struct option *option, const char *text, void *field)
 {

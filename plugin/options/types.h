@@ -5,6 +5,7 @@
 #include "base/units.h"
 
 #define OPTION_ALLOWED_SIZE 256
+#define OPTION_HINT_SIZE 400
 
 /* One row of a feature's table, which ends with a row that has no name. */
 struct option {
@@ -31,6 +32,8 @@ struct option_type {
     void (*format)(const struct option *option, const void *field, char text[UNIT_TEXT_SIZE]);
     /* Needed if the field owns memory. */
     void (*release)(void *field);
+    /* For a valid value that is probably a slip: completes "The value ...", and names what was likely meant. */
+    bool (*slip)(const struct option *option, const char *text, char hint[OPTION_HINT_SIZE]);
     bool repeatable;
 };
 

@@ -158,3 +158,20 @@ def test_systemd_is_told_when_the_broker_is_ready(make_broker):
         broker.start()
         systemd.settimeout(PATIENCE_S)
         assert systemd.recv(100) == b"READY=1"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "meant"),
+    [("urgent", "a, b", "plugin_opt_urgent b"), ("urgent", "alarms/*", "alarms/#"), ("spool_limit", "20", "20MB")],
+)
+def test_a_slip_is_warned_of_by_the_check_and_by_a_start_that_goes_on(make_broker, tmp_path, name, value, meant):
+    log = tmp_path / "file.log"
+    broker = make_broker(f"log_dest file {log}", **{name: value})
+    check = broker.test_config()
+    assert check.returncode == 0
+    broker.start()
+    broker.connect().ping()
+    for output in (check.stdout, log.read_text()):
+        (warning,) = re.findall(r"lanes: Warning: .*", output)
+        assert f'"{value}" of option {name}' in warning
+        assert f'"{meant}"' in warning

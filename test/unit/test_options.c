@@ -28,6 +28,51 @@ TEST(test_defaults)
     assert_false(filters_match(&options.sched.rules.keep_order, "cameras/1"));
 }
 
+static bool is_slip(const char *name, const char *value)
+{
+    assert_true(load(name, value));
+    return options_find_slip(&options.table, &(struct option_line){(char *)name, (char *)value}, error);
+}
+
+TEST(test_a_slip_is_taken_and_its_likely_meaning_named)
+{
+    static const char *const cases[][3] = {
+        {"urgent", "a, b", "\"plugin_opt_urgent a\" and \"plugin_opt_urgent b\", each"},
+        {"bulk", "a/+/x b/#", "\"plugin_opt_bulk a/+/x\" and \"plugin_opt_bulk b/#\""},
+        {"live_first", "a;b", "\"plugin_opt_live_first b\""},
+        {"urgent", "[\"a\",\"b\"]", "\"plugin_opt_urgent a\" and \"plugin_opt_urgent b\""},
+        {"urgent", "= a/#", "\"plugin_opt_urgent a/#\"?"},
+        {"urgent", "alarms/*", "\"alarms/#\""},
+        {"latest_only", "cam/*/preview", "\"cam/+/preview\""},
+        {"keep_order", "job/%c/>", "\"job/+/#\""},
+        {"urgent", "alarms/", "\"alarms/#\""},
+        {"urgent", "$share/group/alarms/#", "\"alarms/#\""},
+        {"spool_limit", "20", "\"20MB\""},
+        {"threshold_s", "10", "\"10KB\""},
+        {"threshold_l", "500", "\"500ms\""},
+        {"bridge_expiry", "7", "\"7d\""},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_true(is_slip(cases[i][0], cases[i][1]));
+        assert_non_null(strstr(error, cases[i][2]));
+    }
+    char many[2001] = "";
+    for (size_t i = 0; i + 1 < sizeof many; i++)
+        many[i] = "*,"[i % 2];
+    assert_true(is_slip("urgent", many));
+}
+
+TEST(test_ordinary_values_are_no_slips)
+{
+    static const char *const cases[][2] = {
+        {"urgent", "alarms/#"},  {"urgent", "/+/a-b_c.d"},   {"bulk", "$SYS/#"},     {"bulk", "#"},
+        {"spool_limit", "0"},    {"spool_limit", "1048576"}, {"spool_limit", "20B"}, {"spool_limit", "auto"},
+        {"threshold_s", "1000"}, {"threshold_l", "0.5"},     {"max_hold", "600"},    {"policy", "none"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_false(is_slip(cases[i][0], cases[i][1]));
+}
+
 TEST(test_spellings)
 {
     uint64_t bytes;
@@ -133,6 +178,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_defaults),
         cmocka_unit_test(test_filters_match_as_in_mosquitto),
+        cmocka_unit_test(test_a_slip_is_taken_and_its_likely_meaning_named),
+        cmocka_unit_test(test_ordinary_values_are_no_slips),
         cmocka_unit_test(test_spellings),
         cmocka_unit_test(test_bad_value_is_named_with_its_option_and_what_is_allowed),
         cmocka_unit_test(test_names_and_words_take_any_case),

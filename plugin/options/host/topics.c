@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/host/mosquitto_api.h"
-#include "options/types.h"
+#include "options/slips.h"
 
 static bool is_topic_text(const char *text)
 {
@@ -27,4 +27,4 @@ static bool parse_filter(const struct option *option, const char *text, void *fi
 
 const struct option_type option_filters = {
     parse_filter, "one topic filter with no quotes, such as alarms/# (repeat the option for more)",
-    .release = option_release_list, .repeatable = true};
+    .release = option_release_list, .slip = filter_slip, .repeatable = true};

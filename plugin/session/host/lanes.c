@@ -42,6 +42,9 @@ struct lanes *lanes_new(const struct module *const *modules, const struct mosqui
     valid = valid && options_load(&lanes->options, lanes->given, lanes->given_count, error);
     for (size_t i = 0; valid && modules[i]; i++)
         valid = !modules[i]->check || modules[i]->check(lanes, error);
+    for (size_t i = 0; valid && i < lanes->given_count; i++)
+        if (options_find_slip(&lanes->options, &lanes->given[i], error))
+            lanes_log(MOSQ_LOG_WARNING, "%s", error);
     if (valid)
         return lanes;
     lanes_log(MOSQ_LOG_ERR, "%s", error);
