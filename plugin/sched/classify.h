@@ -4,6 +4,10 @@
 #include "base/filter.h"
 #include "session/counters.h"
 
+/* Sparkplug B and Homie announce a device in one message and rely on it in the next, on another topic. */
+#define SPARKPLUG_LEVEL "spBv1.0"
+#define HOMIE_LEVEL "homie"
+
 struct class_rules {
     uint64_t threshold_bytes;
     struct text_list urgent, bulk, keep_order, latest_only;
@@ -14,7 +18,7 @@ struct class_rules {
  * other. The journal stores these hashes, so they cannot change. */
 struct order_key {
     uint64_t topic, publisher;
-    bool grouped; /* It matches keep_order */
+    bool grouped; /* It matches keep_order, or is Sparkplug's or Homie's */
 };
 
 struct message_class {

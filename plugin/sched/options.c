@@ -31,8 +31,7 @@ static void format_policy(const struct option *option, const void *field, char t
 
 static const struct option_type option_policy = {parse_policy, .describe = describe_policy, .format = format_policy};
 
-/* Sparkplug B and Homie announce a device in one message and rely on it in the next, on another topic. */
-static const char *const always_in_order[] = {"spBv1.0/#", "homie/#", NULL};
+static const char *const always_in_order[] = {SPARKPLUG_LEVEL "/#", HOMIE_LEVEL "/#", NULL};
 
 const struct option sched_options[] = {
     {"threshold_s", &option_size, AT(rules.threshold_bytes), "10KB", .most = 256 * MEGABYTE, .live = true},

@@ -8,8 +8,9 @@ static uint64_t flow_key(const struct outlet *outlet, struct order_key key, cons
     const struct text_list *filters = &outlet->lanes->sched->options.rules.keep_order;
     if (!key.grouped)
         return key.topic;
-    /* A journal of the first release has a flow for each filter, which is followed until it has drained. */
-    uint64_t own = ~order_hash(filters_match(filters, topic));
+    /* A journal of the first release has a flow for each filter or other topic, followed until it has drained. */
+    const char *filter = filters_match(filters, topic);
+    uint64_t own = filter ? ~order_hash(filter) : key.topic;
     return outbox_may_hold(&outlet->outbox, own, UINT64_MAX) ? own : ~order_hash(filters->items[0]);
 }
 
