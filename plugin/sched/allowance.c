@@ -18,7 +18,9 @@ static uint64_t byte_limit(const struct session_limits *limits, bool needs_slot)
 
 enum account allowance_place(const struct allowance *allowance, const struct session_limits *limits, bool needs_slot)
 {
-    struct tally extra = allowance->held[needs_slot];
+    /* Stock takes an offline session's QoS 0 for as long as it would take QoS 1, and does not count it. */
+    bool as_qos1 = needs_slot || !limits->online;
+    struct tally extra = allowance->held[as_qos1];
     if (limits->online && needs_slot) {
         const struct tally *window = &allowance->accounts[ACCOUNT_WINDOW];
         if (below(window->messages, limits->window_messages, 0) && below(window->bytes, limits->window_bytes, 0))
@@ -30,7 +32,7 @@ enum account allowance_place(const struct allowance *allowance, const struct ses
         return ACCOUNT_SOCKET;
     }
 
-    const struct tally *queued = &allowance->accounts[queue_account(needs_slot)];
+    const struct tally *queued = &allowance->accounts[queue_account(as_qos1)];
     bool fits = below(queued->messages, limits->queued_messages, extra.messages) &&
                 below(queued->bytes, byte_limit(limits, needs_slot), extra.bytes);
     return fits ? queue_account(needs_slot) : ACCOUNT_REFUSED;

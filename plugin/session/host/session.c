@@ -142,7 +142,8 @@ struct session_limits session_limits(const struct session *session)
         .window_messages = limits.max_inflight_messages ? (uint64_t)limits.max_inflight_messages : UINT16_MAX,
         .window_bytes = limits.max_inflight_bytes,
         .socket_bytes = session->lanes->stock_socket_bytes,
-        .online = session->online,
+        /* As in stock, a client's own Will still finds it connected. */
+        .online = session->online || mosquitto_client_socket(session->client) >= 0,
     };
 }
 
