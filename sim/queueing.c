@@ -166,7 +166,7 @@ static struct queue_entry *choose_message(struct run *run, instant_t *until)
         run->held_up_to = run->large.queued;
     }
     *until = choice.until;
-    return choice.large_waits == WAIT_NONE ? run->queue.large : choice.small;
+    return choice.large_waits == WAIT_NONE ? choice.large : choice.small;
 }
 
 /* Writes what can be written, and returns when that may next change, other than through an ack. */

@@ -62,6 +62,15 @@ double link_rate_bytes_per_s(const struct link_estimate *link)
     return pace_s_per_byte(link) > 0 ? 1 / pace_s_per_byte(link) : 0;
 }
 
+struct link_speed link_speed(const struct link_estimate *link, double tcp_bytes_per_s)
+{
+    double first_window_bytes_per_s = base_s(link) > 0 ? FIRST_WINDOW_BYTES / base_s(link) : INFINITY;
+    double bytes_per_s = link_beyond_tcp(link) ? link_rate_bytes_per_s(link) : tcp_bytes_per_s;
+
+    return (struct link_speed){bytes_per_s > 0 ? bytes_per_s : first_window_bytes_per_s,
+                               bounded(link_beyond_tcp(link) ? base_s(link) : link->path_s)};
+}
+
 duration_t link_threshold(const struct link_estimate *link, duration_t configured)
 {
     return configured > 0 ? configured : bounded(learned_threshold_s(link));

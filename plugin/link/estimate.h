@@ -59,6 +59,12 @@ struct link_estimate {
     bool slow_is_normal; /* the link has settled above the configured threshold */
 };
 
+/* The best that a link has shown. All zero is one that is not known to be fast. */
+struct link_speed {
+    double bytes_per_s;
+    duration_t round_trip;
+};
+
 void link_init(struct link_estimate *link);
 
 /* Has spells of congestion judged by a fixed threshold_l; 0 goes back to the learned one. */
@@ -99,6 +105,9 @@ duration_t link_timeout(const struct link_estimate *link, uint64_t bytes);
 
 /* The calm rate; 0 when unknown. */
 double link_rate_bytes_per_s(const struct link_estimate *link);
+
+/* `tcp_bytes_per_s` is TCP's best sample, which resolves transfers that are too short for the estimate. */
+struct link_speed link_speed(const struct link_estimate *link, double tcp_bytes_per_s);
 
 /* threshold_l: `configured`, or if that is 0 the longest round trip that a probe takes on the calm link. */
 duration_t link_threshold(const struct link_estimate *link, duration_t configured);

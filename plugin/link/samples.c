@@ -3,8 +3,6 @@
 
 /* The paper's probe, which stands in for the real one until that has been seen. */
 #define USUAL_PROBE_BYTES 10240
-/* Linux's first window, ten segments (RFC 6928). A message that fits says little about the rate. */
-#define FIRST_WINDOW_BYTES 14480.0
 /* Longer than TCP takes to repair one loss (its timer is at least 200 ms), so each window has an undelayed ack. */
 #define ACK_WINDOW (500 * MILLISECOND)
 /* Slow probes that lost a packet count from this many in a row. At 5% loss, three in ten lose one, and so one run in a

@@ -12,6 +12,8 @@
 #define ACK_LIFETIME (3 * SECOND)
 /* One slow window may be a lost packet: believing it gave `satellite` at 3% loss four spells in place of one. */
 #define SLOW_WINDOWS_TO_BELIEVE 2
+/* Linux's first window, ten segments (RFC 6928). A message that fits says little about the rate. */
+#define FIRST_WINDOW_BYTES 14480.0
 /* Keeps every product of a size and a pace inside duration_t. */
 #define LONGEST_S 1e9
 

@@ -5,7 +5,7 @@
 #include "sched/policy.h"
 #include "sched/queue.h"
 
-/* Why the head of the large lane is not being sent. */
+/* Why a large message is not being sent. */
 enum wait_reason {
     WAIT_NONE,
     WAIT_OFFLINE,
@@ -26,6 +26,9 @@ struct situation {
     const struct allowance *allowance;
     struct session_limits limits;
     const struct link_estimate *link;
+    struct link_speed speed; /* needed only if queue_may_reorder() */
+    instant_t connected_at, large_sent_at;
+    bool first_ack_awaited; /* a large message is in flight, and this connection has acknowledged nothing */
     struct policy_settings settings;
     double small_per_s;
     int free_slots;
@@ -36,10 +39,11 @@ struct situation {
 };
 
 struct choice {
-    enum wait_reason large_waits; /* WAIT_NONE: the head of the large lane may go */
-    bool pressing;                /* and must not wait for its site either */
-    struct queue_entry *small;    /* what goes otherwise, or NULL */
-    instant_t until;              /* choose again then at the latest */
+    enum wait_reason large_waits; /* WAIT_NONE: `large` may go */
+    struct queue_entry *large;
+    bool pressing;             /* it must not wait for its site either */
+    struct queue_entry *small; /* what goes otherwise, or NULL */
+    instant_t until;           /* choose again then at the latest */
 };
 
 /* The large lane must not be empty. */

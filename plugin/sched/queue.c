@@ -27,7 +27,7 @@ struct chain {
     uint64_t key;
 };
 
-/* One link for each tie that the message has. For a small message a `struct ready` follows them. */
+/* One link for each tie that the message has. If it may pass others, a `struct ready` follows them. */
 struct ties {
     struct queue_entry *entry;
     struct link links[];
@@ -43,10 +43,19 @@ static enum tie tie_count(const struct queue_entry *entry)
     return entry->keep_order ? TIE_COUNT : TIE_GROUP;
 }
 
+static bool may_pass(const struct queue_entry *entry)
+{
+    return entry->lane == LANE_SMALL || !entry->needs_slot;
+}
+
+static struct heap *ready_heap(struct queue *queue, const struct queue_entry *entry)
+{
+    return entry->lane == LANE_SMALL ? &queue->ready[entry->needs_slot] : &queue->ready_large_qos0;
+}
+
 static size_t ties_bytes(const struct queue_entry *entry)
 {
-    return sizeof(struct ties) + tie_count(entry) * sizeof(struct link) +
-           (entry->lane == LANE_SMALL ? sizeof(struct ready) : 0);
+    return sizeof(struct ties) + tie_count(entry) * sizeof(struct link) + (may_pass(entry) ? sizeof(struct ready) : 0);
 }
 
 static void *allocate(struct queue *queue, size_t bytes)
@@ -118,12 +127,12 @@ static bool leads_its_chains(const struct queue_entry *entry)
     return true;
 }
 
-/* Puts a tied small message in `ready`, or takes it out, as its chains now stand. */
+/* Puts a tied message among those that are ready, or takes it out, as its chains now stand. */
 static void update_ready(struct queue *queue, struct queue_entry *entry)
 {
-    if (entry->lane != LANE_SMALL)
+    if (!may_pass(entry))
         return;
-    struct heap *heap = &queue->ready[entry->needs_slot];
+    struct heap *heap = ready_heap(queue, entry);
     if (!leads_its_chains(entry))
         heap_remove(heap, &ready_of(entry)->node);
     else if (!heap_holds(heap, &ready_of(entry)->node))
@@ -139,8 +148,8 @@ static void set_leads(struct queue *queue, struct link *link, enum tie tie, bool
 
 static void untie(struct queue *queue, struct queue_entry *entry)
 {
-    if (entry->lane == LANE_SMALL)
-        heap_remove(&queue->ready[entry->needs_slot], &ready_of(entry)->node);
+    if (may_pass(entry))
+        heap_remove(ready_heap(queue, entry), &ready_of(entry)->node);
     for (enum tie tie = 0; tie < tie_count(entry) && entry->ties->links[tie].next; tie++) {
         const struct link *link = &entry->ties->links[tie];
         link->prev->next = link->next;
@@ -171,7 +180,7 @@ static bool tie_up(struct queue *queue, struct queue_entry *entry, struct order_
     if (!entry->ties)
         return false;
     entry->ties->entry = entry;
-    if (entry->lane == LANE_SMALL)
+    if (may_pass(entry))
         ready_of(entry)->entry = entry;
 
     for (enum tie tie = 0; tie < tie_count(entry); tie++) {
@@ -201,16 +210,18 @@ static bool follows_a_chain(const struct queue *queue, const struct queue_entry 
     return false;
 }
 
-/* Moving forward is safe for a message that is tied to nothing but the one it replaces. */
-static bool takes_place_of(const struct queue_entry *entry, const struct queue_entry *old)
+/* A replacement that is tied only to its topic can move up to the message before it there. That is the one that it
+ * replaces or, with overlapping subscriptions, another copy. */
+static struct queue_entry *place_to_take(const struct queue_entry *entry)
 {
-    return entry->lane == old->lane && !entry->is_will && !entry->keep_order && leads(old, TIE_TOPIC);
+    struct queue_entry *before = owner_of(entry->ties->links[TIE_TOPIC].prev, TIE_TOPIC);
+    return entry->lane == before->lane && !entry->is_will && !entry->keep_order ? before : NULL;
 }
 
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class)
 {
     struct chain *chain = class->latest_only ? find_chain(queue, TIE_TOPIC, class->key.topic) : NULL;
-    return chain ? owner_of(chain->anchor.prev, TIE_TOPIC) : NULL;
+    return chain ? owner_of(chain->anchor.next, TIE_TOPIC) : NULL;
 }
 
 bool queue_push(struct queue *queue, struct queue_entry *entry, const struct queue_arrival *arrival,
@@ -232,12 +243,12 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
     } else if (!tie_up(queue, entry, class->key, false)) {
         return false;
     } else {
-        bool in_place = replaces && takes_place_of(entry, replaces);
-        if (in_place)
-            entry->sequence = replaces->sequence;
+        struct queue_entry *place = replaces ? place_to_take(entry) : NULL;
+        if (place)
+            entry->sequence = place->sequence;
         struct queue_entry **list = entry->lane == LANE_SMALL ? &queue->tied : &queue->large;
-        if (in_place)
-            DL_APPEND_ELEM(*list, replaces, entry);
+        if (place)
+            DL_APPEND_ELEM(*list, place, entry);
         else
             DL_APPEND(*list, entry);
         update_ready(queue, entry);
@@ -287,6 +298,12 @@ struct queue_entry *queue_next_large(const struct queue *queue)
     return entry;
 }
 
+struct queue_entry *queue_next_large_qos0(const struct queue *queue)
+{
+    struct queue_entry *entry = older(NULL, &queue->ready_large_qos0);
+    return entry && queue->plain && queue->plain->sequence < entry->sequence ? NULL : entry;
+}
+
 bool queue_large_has_turn(const struct queue *queue, const struct queue_entry *large, const struct queue_entry *small,
                           bool overdue)
 {
@@ -298,9 +315,11 @@ bool queue_large_has_turn(const struct queue *queue, const struct queue_entry *l
 
 void queue_take(struct queue *queue, struct queue_entry *entry)
 {
-    if (entry->lane == LANE_LARGE) {
+    if (entry == queue->large) {
         queue->small_bytes_since_large = 0;
         queue->sequence_at_last_large = queue->last_sequence;
+    } else if (entry->lane == LANE_LARGE) {
+        queue->large->was_passed = true;
     } else if (queue->large) {
         queue->small_bytes_since_large += entry->bytes + HEADER_BYTES;
     }

@@ -1,8 +1,8 @@
 /*
  * One subscriber's waiting messages, and the order in which they may leave.
  *
- * The large lane is first in, first out. Small messages leave oldest first, except that one waits for any earlier
- * message that it is tied to: on its topic, in its publisher's keep_order group, or for a Will from its publisher.
+ * Each lane leaves oldest first, but QoS 0 need not wait for an in-flight slot. No message passes an earlier one that
+ * it is tied to: on its topic, in its publisher's keep_order group, or for a Will from its publisher.
  *
  *     arrived:   L1(cam)  s2(alarm)  s3(cam)  L4(map)  s5(alarm)
  *     plain:     s2 s5                 nothing that they are tied to has to wait
@@ -38,6 +38,7 @@ struct queue_entry {
     bool is_will : 1;
     bool keep_order : 1;
     bool waiting : 1;
+    bool was_passed : 1;        /* at the head of the large lane */
     unsigned leads : TIE_COUNT; /* a bit for each chain in which it is first */
 };
 
@@ -47,6 +48,7 @@ struct queue {
     struct queue_entry *tied; /* the other small messages, roughly in the order in which they will leave */
     struct queue_entry *large;
     struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
+    struct heap ready_large_qos0;
     struct chain *chains[TIE_COUNT];
     struct tally load[LANE_COUNT];
     uint64_t qos0_messages;
@@ -63,7 +65,7 @@ struct queue_arrival {
     bool is_will;
 };
 
-/* The waiting message that this one would replace under latest_only, or NULL. */
+/* The waiting message that this one would replace under latest_only, which is the oldest on its topic; or NULL. */
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class);
 
 /*
@@ -82,12 +84,21 @@ struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);
 /* The head of the large lane, or NULL if it must follow a small message or there is none. */
 struct queue_entry *queue_next_large(const struct queue *queue);
 
+/* The oldest large message that needs no slot and follows no other, or NULL. */
+struct queue_entry *queue_next_large_qos0(const struct queue *queue);
+
 /*
  * Whether `large` goes ahead of `small`, so that neither lane starves: once small messages have had as many bytes
  * since the last large one, or when it is overdue and those that waited behind the last large one have gone.
  */
 bool queue_large_has_turn(const struct queue *queue, const struct queue_entry *large, const struct queue_entry *small,
                           bool overdue);
+
+/* Whether anything waits that could pass the head of the large lane, which must not be empty. */
+static inline bool queue_may_reorder(const struct queue *queue)
+{
+    return queue->load[LANE_SMALL].messages > 0 || (queue->large->needs_slot && queue->ready_large_qos0.least);
+}
 
 /* Takes out a message that is being sent. */
 void queue_take(struct queue *queue, struct queue_entry *entry);

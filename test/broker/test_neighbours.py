@@ -5,6 +5,7 @@ import time
 import pytest
 
 from broker.harness import BUILD, HOLDING, congest, congested_subscriber, large, not_held, relieve
+from broker.harness.holding import worth_passing
 
 REWRITING_PLUGIN = f"plugin {BUILD}/test/broker/rewriting_plugin.so"
 
@@ -38,13 +39,13 @@ def test_an_outgoing_bridge_to_stock_has_lanes(start_broker, protocol, per_liste
         topic m/# out 1 "" edge/
     """)
     publisher = edge.connect()
-    for n in range(3):
-        publisher.publish("m/image", large(n))
+    for image in worth_passing():
+        publisher.publish("m/image", image)
     publisher.publish("m/alarm", b"fire")
 
     cloud.start()
-    received = cloud.connect("sub", clean=False).receive_many(4)
-    assert [message.payload for message in received] == [b"fire", large(0), large(1), large(2)]
+    received = cloud.connect("sub", clean=False).receive_many(9)
+    assert [message.payload for message in received] == [b"fire", *worth_passing()]
     assert {message.topic for message in received} == {"edge/m/alarm", "edge/m/image"}
 
 
@@ -57,11 +58,13 @@ def test_a_bridge_from_stock_is_a_subscriber_with_lanes(start_broker):
     edge.stop()
     cloud.wait_log("Client .*downlink.* (disconnected|closed)")
     publisher = cloud.connect()
-    publisher.publish("m/image", large())
+    for image in worth_passing():
+        publisher.publish("m/image", image)
     publisher.publish("m/alarm", b"fire")
 
     edge.start()
-    assert [message.payload for message in edge.connect("sub", clean=False).receive_many(2)] == [b"fire", large()]
+    received = edge.connect("sub", clean=False).receive_many(9)
+    assert [message.payload for message in received] == [b"fire", *worth_passing()]
 
 
 def test_each_member_of_a_shared_subscription_has_its_own_lanes(start_broker):

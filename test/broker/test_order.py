@@ -1,14 +1,63 @@
 """What may overtake what."""
 
 import random
+import subprocess
 
 import pytest
 
-from broker.harness import HOLDING, Will, congested_subscriber, large, not_held, relieve
+from broker.harness import HOLDING, PATIENCE_S, STAGE, Message, Will, congested_subscriber, large, not_held, relieve
+from broker.harness.packets import encode_publish
 
 
 def topics(messages):
     return [message.topic for message in messages]
+
+
+def publish_in_one_write(client, messages, qos):
+    packets = (
+        encode_publish(client.version, Message(topic, payload, qos, False, False, n + 1 if qos else 0, {}))
+        for n, (topic, payload) in enumerate(messages)
+    )
+    client.stream.send(b"".join(packet.encode() for packet in packets))
+
+
+@pytest.mark.parametrize("transport", ["tcp", "unix", "wss"])
+@pytest.mark.parametrize(("qos", "config"), [(0, ""), (1, ""), (1, "max_inflight_messages 1")])
+def test_on_an_idle_link_the_order_is_the_publishers(start_broker, transport, qos, config):
+    broker = start_broker(config, transports=[transport])
+    subscriber, publisher = broker.connect(transport=transport), broker.connect(version=4)
+    subscriber.subscribe("m/#", qos)
+    messages = [("m/first", b"12345"), ("m/image", large(size=20_000)), ("m/ready", b"12345")]
+    for _ in range(50):
+        publish_in_one_write(publisher, messages, qos)
+        assert topics(subscriber.receive_many(3)) == [topic for topic, _ in messages]
+
+
+def test_a_backlog_keeps_its_order_on_an_idle_link(start_broker):
+    broker = start_broker()
+    subscriber = broker.connect("sub", clean=False)
+    subscriber.subscribe("m/#")
+    subscriber.disconnect()
+    publisher = broker.connect()
+    sent = ["m/image", "m/map", "m/ready"] * 3
+    for topic in sent:
+        publisher.publish(topic, b"1" if topic == "m/ready" else large())
+    assert topics(broker.connect("sub", clean=False).receive_many(len(sent))) == sent
+
+
+def test_retained_only_gets_the_large_retained_messages_before_a_live_one_ends_it(start_broker):
+    broker = start_broker()
+    publisher = broker.connect()
+    retained = [f"m/{n}" for n in range(20)]
+    for topic in retained:
+        publisher.publish(topic, large(size=20_000), retain=True)
+    command = (
+        f"{STAGE}/bin/mosquitto_sub -h 127.0.0.1 -p {broker.port} -t m/# --retained-only -F %t -W {PATIENCE_S:.0f}"
+    )
+    with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as reader:
+        while reader.poll() is None:
+            publisher.publish("m/live", b"1", qos=0)
+        assert reader.stdout.read().split() == retained
 
 
 @pytest.mark.parametrize("small_qos", [0, 1, 2])
@@ -72,6 +121,26 @@ def test_data_does_not_overtake_its_publishers_large_birth(start_broker, options
 
     relieve(subscriber)
     assert topics(subscriber.receive_many(2)) == [birth, data]
+
+
+@pytest.mark.parametrize("mount_point", ["site/1/", "site"])
+@pytest.mark.parametrize("root", ["spBv1.0", "homie"])
+def test_sparkplug_and_homie_keep_their_order_behind_a_mount_point(make_broker, mount_point, root):
+    broker = make_broker(**HOLDING)
+    mounted = broker.free_port()
+    broker.config = f"listener {mounted} 127.0.0.1\nmount_point {mount_point}"
+    broker.start()
+    subscriber = congested_subscriber(broker)
+    subscriber.subscribe(f"{mount_point}{root}/#")
+    publisher = broker.connect()
+    broker.addresses["tcp"] = mounted
+    node = broker.connect()
+    node.publish(f"{root}/pump/birth", large(), qos=0)
+    node.publish(f"{root}/pump/data", b"1", qos=0)
+    assert not_held(publisher, subscriber) == []
+
+    relieve(subscriber)
+    assert [message.payload for message in subscriber.receive_many(2)] == [large(), b"1"]
 
 
 @pytest.mark.parametrize("delay_s", [0, 1])
@@ -145,6 +214,23 @@ def test_latest_only_replaces_a_waiting_message_on_its_own_topic(start_broker, q
     received = sorted(subscriber.receive_many(5), key=lambda message: message.topic)
     assert [message.payload for message in received] == [large(seed) for seed in expected]
     assert not_held(publisher, subscriber) == []
+
+
+@pytest.mark.parametrize("size", [8, 50_000])
+def test_latest_only_gives_each_overlapping_subscription_the_latest(start_broker, size):
+    broker = start_broker(latest_only="m/#")
+    subscriber = broker.connect("sub", clean=False)
+    for number, topic_filter in enumerate(["m/#", "m/+", "m/level"], 1):
+        subscriber.subscribe(topic_filter, properties={"SubscriptionIdentifier": number})
+    subscriber.disconnect()
+    publisher = broker.connect()
+    for n in range(4):
+        publisher.publish("m/level", large(n, size))
+    publisher.publish("m/end", large())
+
+    *copies, _ = broker.connect("sub", clean=False).receive_through("m/end")
+    assert [message.payload for message in copies] == [large(3, size)] * 3
+    assert sorted(message.properties["SubscriptionIdentifier"] for message in copies) == [[1], [2], [3]]
 
 
 def test_latest_only_leaves_a_message_in_flight_alone(start_broker):

@@ -14,6 +14,7 @@ from broker.harness import (
     not_held,
     relieve,
 )
+from broker.harness.holding import worth_passing
 
 INTERRUPTIONS = [
     "reconnect",
@@ -129,7 +130,8 @@ def test_stocks_stored_session_is_resumed_and_scheduled(start_broker, persistenc
     publisher.publish("m/sent/alarm", b"1")
     in_flight = subscriber.receive_many(2, ack=False)
     subscriber.disconnect()
-    publisher.publish("m/queued/image", large(2))
+    for image in worth_passing():
+        publisher.publish("m/queued/image", image)
     publisher.publish("m/queued/image", b"caption")
 
     broker.stock = False
@@ -140,7 +142,7 @@ def test_stocks_stored_session_is_resumed_and_scheduled(start_broker, persistenc
     assert identities(received) == identities(in_flight)
     for message in received:
         subscriber.ack(message)
-    assert [message.payload for message in subscriber.receive_many(3)] == [b"2", large(2), b"caption"]
+    assert [message.payload for message in subscriber.receive_many(10)] == [b"2", *worth_passing(), b"caption"]
 
 
 @pytest.mark.parametrize("transport", ["tcp", "tls", "ws"])

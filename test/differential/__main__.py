@@ -11,7 +11,6 @@ from pathlib import Path
 from broker.harness import PLUGIN, ROOT, STOCK
 
 from .compare import Signature
-from .faults import open_faults
 from .generate import generate
 from .judge import Judge, NoOracle
 from .script import BadScript, Script, load
@@ -20,11 +19,12 @@ from .shrink import shrink
 LONGEST_SHRINK_S = 120
 
 
-def hunt(judge: Judge, first_seed: int, minutes: float, folder: Path, known: list[Signature]) -> int:
+def hunt(judge: Judge, first_seed: int, minutes: float, folder: Path) -> int:
     """Returns the number of scripts saved."""
     deadline = time.monotonic() + 60 * minutes
     tally: Counter[str] = Counter()
-    known, saved = list(known), 0
+    known: list[Signature] = []
+    saved = 0
 
     def is_new(signature: Signature) -> bool:
         like = next((other for other in known if other.covers(signature)), None)
@@ -81,7 +81,7 @@ def main() -> int:
         if scripts := [load(path) for path in arguments.scripts]:
             return max(replay(Judge(), script) for script in scripts)
         print(f"From seed {arguments.seed}, for {arguments.minutes:g} min", flush=True)
-        return int(hunt(Judge(), arguments.seed, arguments.minutes, arguments.out, open_faults()) > 0)
+        return int(hunt(Judge(), arguments.seed, arguments.minutes, arguments.out) > 0)
     except (BadScript, NoOracle) as error:
         parser.error(str(error))
 

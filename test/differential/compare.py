@@ -22,11 +22,6 @@ class Signature:
     packet: str
     traits: frozenset[str]
 
-    @classmethod
-    def parse(cls, text: str) -> "Signature":
-        contender, kind, packet, *traits = text.split()
-        return cls(contender, kind, packet, frozenset(traits))
-
     def __str__(self) -> str:
         return " ".join([self.contender, self.kind, self.packet, *sorted(self.traits)])
 

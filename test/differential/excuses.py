@@ -200,7 +200,7 @@ def _must_precede(one: Content, other: Content) -> bool:
 
 def small_first(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     large_topics = {message.topic for message in _messages(stock + ours) if spell.is_large(message)}
-    if not (spell.held or spell.away) or not large_topics:
+    if not spell.held or not large_topics:
         return stock, ours
     uneven = {message for message in _surplus(stock, ours) if _may_lack(spell, ours, message)}
     uneven |= {message for message in _surplus(ours, stock) if message.qos and _may_lack(spell, stock, message)}

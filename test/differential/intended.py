@@ -144,8 +144,8 @@ INTENDED = (
         "Small first",
         needs_plugin=True,
         stock="Sends a backlog oldest first",
-        ours="For a client that has been offline or is slow to acknowledge, small messages pass large ones on other "
-        "topics, and the last in-flight slot is kept for them",
+        ours="Where the link or the client is slow, or a backlog is long, small messages pass large ones on other "
+        "topics. The last in-flight slot is kept for them",
         excuse=excuses.small_first,
     ),
     Intended(

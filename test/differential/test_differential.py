@@ -8,7 +8,6 @@ import pytest
 from broker.harness import ROOT
 from differential.__main__ import hunt
 from differential.compare import Comparison
-from differential.faults import SCRIPTS, open_faults, saved
 from differential.generate import generate
 from differential.intended import INTENDED, table
 from differential.judge import Judge, NoOracle
@@ -16,6 +15,7 @@ from differential.script import STEP_MEMBERS, BadScript, Script, load
 from differential.seen import Content, Seen
 from differential.stage import LANES, PATCHED
 
+SCRIPTS = ROOT / "test/differential/scripts"
 SEEDS = range(36)
 
 
@@ -35,20 +35,12 @@ def judge():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_clients_see_what_stock_shows_them(judge, seed):
     """`./dev differential --seed SEED --minutes 0` shrinks a failure."""
-    faults = open_faults()
-    assert_same(judge.differences(generate(seed), lambda found: not any(one.covers(found) for one in faults)))
+    assert_same(judge.differences(generate(seed)))
 
 
-OPEN = pytest.mark.xfail(strict=True, raises=AssertionError, reason="once mended, move it to scripts/agreed/")
-
-
-@pytest.mark.parametrize(
-    "path",
-    [pytest.param(path, id=path.stem) for path in saved("agreed")]
-    + [pytest.param(path, id=path.stem, marks=OPEN) for path in saved("faults")],
-)
-def test_saved_script(path):
-    assert_same(Judge().differences(load(path)))
+@pytest.mark.parametrize("path", sorted((SCRIPTS / "agreed").glob("*.json")), ids=lambda path: path.stem)
+def test_saved_script(judge, path):
+    assert_same(judge.differences(load(path)))
 
 
 @pytest.mark.parametrize("row", [row for row in INTENDED if row.excuse or row.for_stock], ids=lambda row: row.name)
@@ -67,7 +59,7 @@ def test_the_manual_shows_the_list():
 def test_a_planted_difference_is_found_shrunk_saved_and_replayed(judge, tmp_path):
     judge = replace(judge, contenders=[replace(PATCHED, planted="upgrade_outgoing_qos true")])
     seed = next(seed for seed in SEEDS if judge.differences(generate(seed)))
-    assert hunt(judge, seed, 0, tmp_path, known=[]) == 1
+    assert hunt(judge, seed, 0, tmp_path) == 1
     (script,) = map(load, tmp_path.iterdir())
     assert len(script.steps) <= 5 < len(generate(seed).steps)
     assert script.config == {}

@@ -102,14 +102,14 @@ static void send(struct queue_entry *entry)
 static void check_large_may_start(const struct queue_entry *large)
 {
     bool overdue = world.at.now - large->queued_at > world.at.settings.max_hold;
-    assert_false(world.at.large_in_socket);
+    assert_true(!world.at.large_in_socket || (overdue && large->was_passed));
     assert_true(!large->needs_slot || overdue || world.at.limits.window_messages == 1 || world.at.free_slots > 1);
 }
 
 static void check_hold(const struct choice *choice)
 {
     assert_false(allowance_running_out(&world.allowance, &world.at.limits));
-    assert_in_range(choice->until, world.at.now + 1, world.queue.large->queued_at + world.at.settings.max_hold + 1);
+    assert_in_range(choice->until, world.at.now + 1, choice->large->queued_at + world.at.settings.max_hold + 1);
     allowance_excuse_held(&world.allowance);
 }
 
@@ -134,7 +134,7 @@ static void send_all_that_can_go(void)
         world.until = NEVER;
         if (world.queue.large) {
             struct choice choice = choose(&world.at);
-            entry = choice.large_waits == WAIT_NONE ? world.queue.large : choice.small;
+            entry = choice.large_waits == WAIT_NONE ? choice.large : choice.small;
             world.until = choice.until;
             if (choice.large_waits == WAIT_CONGESTION)
                 check_hold(&choice);
@@ -147,7 +147,9 @@ static void send_all_that_can_go(void)
         }
         send(entry);
     }
-    check_no_small_is_left();
+    /* On a fast link one may stay in order, but not for long. */
+    if (world.at.speed.bytes_per_s == 0 || world.until - world.at.now > 250 * MILLISECOND)
+        check_no_small_is_left();
 }
 
 static void acknowledge(void)
@@ -194,6 +196,7 @@ static void begin(uint64_t seed)
         .link = &world.link,
         .settings = {policies[below(policy_count)], below(2) * (100 * MILLISECOND), SECOND, (1 + below(30)) * SECOND,
                      17 * SECOND},
+        .speed = {below(2) * 1e9, MILLISECOND},
         .small_per_s = below(2) * 100.0,
         .free_slots = window,
         .now = SECOND,

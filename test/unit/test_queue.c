@@ -124,6 +124,19 @@ TEST(test_replacement_keeps_the_place_and_the_waiting_time)
     assert_empty();
 }
 
+TEST(test_copies_for_overlapping_subscriptions_are_replaced_oldest_first_and_keep_their_place)
+{
+    struct message_class class = {{.topic = order_hash("cam")}, 20000, LANE_LARGE, .latest_only = true};
+    push("cam", LARGE | LATEST);
+    assert_true(queue_push(&queue, &entries[used++], &(struct queue_arrival){.class = &class}, NULL));
+    struct queue_entry *map = push("map", LARGE);
+    struct queue_entry *first = push("cam", LARGE | LATEST), *second = push("cam", LARGE | LATEST);
+    send_large(first);
+    send_large(second);
+    send_large(map);
+    assert_empty();
+}
+
 TEST(test_qos_0_passes_a_full_window_on_other_topics_only)
 {
     struct queue_entry *stuck = push("a", QOS1), *behind = push("a", SMALL), *free = push("b", SMALL);
@@ -174,6 +187,7 @@ int main(void)
         cmocka_unit_test(test_keep_order_binds_one_publisher_only),
         cmocka_unit_test(test_will_follows_its_own_client),
         cmocka_unit_test(test_replacement_keeps_the_place_and_the_waiting_time),
+        cmocka_unit_test(test_copies_for_overlapping_subscriptions_are_replaced_oldest_first_and_keep_their_place),
         cmocka_unit_test(test_qos_0_passes_a_full_window_on_other_topics_only),
         cmocka_unit_test(test_stream_of_small_messages_yields_a_share),
         cmocka_unit_test(test_overdue_large_messages_alternate_with_small_ones),

@@ -57,9 +57,18 @@ static instant_t discard_expired_large(struct session *session)
     return NEVER;
 }
 
+/* Its share of the link, while neighbours at its site have large messages too. */
+static struct link_speed speed_of(struct session *session)
+{
+    struct link_speed speed = measure_speed(session);
+    const struct paced_site *site = session->site->site;
+    if (site)
+        speed.bytes_per_s /= fmax(site->turns.waiting_count + site->turns.sending_count, 1);
+    return speed;
+}
+
 static struct queue_entry *choose_between_lanes(struct session *session, int free_slots, instant_t expiry)
 {
-    struct queue_entry *large = session->sched->queue.large;
     measure_check_probe(session);
     bool queueing = session->lanes->now < session->delivery->link_clear_at;
     struct situation situation = {
@@ -67,6 +76,10 @@ static struct queue_entry *choose_between_lanes(struct session *session, int fre
         .allowance = &session->sched->allowance,
         .limits = session_limits(session),
         .link = &session->link->estimate,
+        .speed = queue_may_reorder(&session->sched->queue) ? speed_of(session) : (struct link_speed){0},
+        .connected_at = session->link->connected_at,
+        .large_sent_at = session->link->large_sent_at,
+        .first_ack_awaited = session->link->last_large.entry && !session->link->has_acked,
         .settings = session->sched->settings,
         .small_per_s = admission_small_per_s(session),
         .free_slots = free_slots,
@@ -77,6 +90,7 @@ static struct queue_entry *choose_between_lanes(struct session *session, int fre
         .now = session->lanes->now,
     };
     struct choice choice = choose(&situation);
+    struct queue_entry *large = choice.large;
     if (queueing)
         choice.until = earlier(choice.until, session->delivery->link_clear_at);
 

@@ -75,6 +75,8 @@ static void schedule(struct session *session)
     /* A probe that is due waits for the socket or the window, and either of those asks for it again. */
     if (next <= now && !measure->probe_outstanding)
         next = NEVER;
+    if (measure->timed_check_due)
+        next = earlier(next, measure->timed_check_due);
     if (session->link->congested)
         next = earlier(next, link_stale_at(&session->link->estimate, now));
     timer_set(&session->lanes->timers, &measure->timer, earlier(next, measure->meter_due));
@@ -105,11 +107,23 @@ void measure_check_probe(struct session *session)
     measure->probe_check_due = now + later(LINK_MARGIN, (now - measure->probe_sent_at) / 4);
 }
 
+/* One slow transfer counts as congestion, so a large message's time is watched for stalls of the broker. */
+static void watch_timed(struct session *session)
+{
+    struct link_part *measure = session->link;
+    instant_t now = session->lanes->now;
+    if (measure->timed_check_due && now > measure->timed_check_due + TIMER_SLACK)
+        measure->timed_at += now - measure->timed_check_due;
+    measure->timed_check_due = now + later(LINK_MARGIN, (now - measure->timed_at) / 4);
+}
+
 static void timer_due(struct timer *timer)
 {
     struct session *session = container_of(timer, struct link_part, timer)->session;
     if (session->link->meter_due <= session->lanes->now)
         read_meter(session);
+    if (session->link->timed_check_due && session->link->timed_check_due <= session->lanes->now)
+        watch_timed(session);
     measure_reconsider(session);
     schedule(session);
 }
@@ -125,6 +139,7 @@ static void on_connected(struct session *session, const mosquitto_property *prop
     (void)properties;
     *session->link =
         (struct link_part){session, session->link->settings, .timer.fire = timer_due, .subscriptions_changed = true};
+    session->link->connected_at = session->lanes->now;
     link_init(&session->link->estimate);
     read_meter(session);
 }
@@ -165,6 +180,22 @@ duration_t measure_own_queue(struct session *session)
 {
     struct tcp_reading tcp;
     return read_tcp(session, &tcp) ? meter_own_queue(&session->link->meter, &tcp) : 0;
+}
+
+struct link_speed measure_speed(struct session *session)
+{
+    struct link_part *measure = session->link;
+    struct tcp_reading tcp;
+    if (measure->congested)
+        return (struct link_speed){0};
+    if (session->lanes->now - measure->speed_read_at >= SAMPLE_INTERVAL) {
+        measure->speed_read_at = session->lanes->now;
+        if (read_tcp(session, &tcp)) {
+            link_path_rtt(&measure->estimate, tcp.min_rtt);
+            rate_add(&measure->meter.rate, (struct rate_sample){tcp.bytes_per_s, SECOND});
+        }
+    }
+    return link_speed(&measure->estimate, measure->meter.rate.top);
 }
 
 void measure_saw_large(struct session *session)
@@ -291,11 +322,14 @@ static void sent_large(struct session *session, struct sent_message message, boo
 {
     struct link_part *measure = session->link;
     measure->large_in_socket = true;
+    measure->large_sent_at = session->lanes->now;
     if (!awaits_ack || !link_beyond_tcp(&measure->estimate)) {
         start_meter(session, message.bytes);
     } else if (nothing_ahead(session)) {
         measure->timed = message;
         measure->timed_at = lanes_read_clock(session->lanes);
+        measure->timed_check_due = measure->timed_at + LINK_MARGIN;
+        schedule(session);
     }
     if (awaits_ack)
         measure->last_large = message;
@@ -332,13 +366,16 @@ static void probe_acked(struct session *session, bool large_waiting)
 static duration_t timed_acked(struct session *session, uint32_t bytes)
 {
     instant_t now = lanes_read_clock(session->lanes);
+    instant_t sent_at = session->link->timed_at;
+    if (session->link->timed_check_due)
+        watch_timed(session);
     duration_t round_trip = now - session->link->timed_at;
     struct socket_state socket;
     /* The time that a late ack lay unread was the broker's. */
     if (round_trip > link_round_trip(&session->link->estimate, bytes) + LINK_MARGIN / 2 &&
         socket_read_state(mosquitto_client_socket(session->client), &socket))
-        round_trip = later(round_trip - socket.since_heard, socket.least_round_trip);
-    if (!site_was_busy(session, session->link->timed_at))
+        round_trip = earlier(round_trip, later(now - sent_at - socket.since_heard, socket.least_round_trip));
+    if (!site_was_busy(session, sent_at))
         link_acked(&session->link->estimate, now, bytes, round_trip);
     return round_trip;
 }
@@ -347,6 +384,7 @@ duration_t measure_acked(struct session *session, const struct entry *entry, boo
 {
     struct link_part *measure = session->link;
     duration_t round_trip = 0;
+    measure->has_acked = true;
     if (!entry) {
         probe_acked(session, large_waiting);
     } else if (entry == measure->timed.entry) {
@@ -365,8 +403,10 @@ duration_t measure_acked(struct session *session, const struct entry *entry, boo
 
 void measure_forget(struct session *session, const struct entry *entry)
 {
-    if (session->link->timed.entry == entry)
+    if (session->link->timed.entry == entry) {
         session->link->timed.entry = NULL;
+        session->link->timed_check_due = 0;
+    }
     if (session->link->last_large.entry == entry)
         session->link->last_large.entry = NULL;
 }

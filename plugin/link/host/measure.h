@@ -1,6 +1,7 @@
 /* Takes the samples for a session's link estimate: it sends the probes, times acks, and asks TCP. */
 #pragma once
 
+#include "link/host/inflow.h"
 #include "link/meter.h"
 #include "link/options.h"
 #include "link/prober.h"
@@ -29,7 +30,9 @@ struct link_part {
     const instant_t *site_busy_until; /* NULL if it is in no site */
     struct link_estimate estimate;
     bool congested;
-    instant_t congested_at;
+    instant_t congested_at, connected_at;
+    bool has_acked; /* anything, on this connection */
+    instant_t speed_read_at;
 
     struct timer timer;
     bool subscriptions_changed;
@@ -42,12 +45,15 @@ struct link_part {
     instant_t probe_checked_at; /* when it was last seen to be unanswered */
     instant_t probe_check_due;
 
+    struct inflow inflow;
     struct meter meter;
     instant_t meter_due;
     bool large_in_socket;
+    instant_t large_sent_at;
 
     struct sent_message timed; /* one at a time, as TCP does */
     instant_t timed_at;
+    instant_t timed_check_due;      /* 0 unless it is large: a timer that is late for this has met a stall */
     struct sent_message last_large; /* until it is acknowledged */
 };
 
@@ -62,6 +68,9 @@ void measure_saw_large(struct session *session);
 bool measure_socket_clear(struct session *session);
 /* How much longer the large message that has just left the socket queues in the network. */
 duration_t measure_own_queue(struct session *session);
+
+/* All zero while the link is congested. */
+struct link_speed measure_speed(struct session *session);
 
 /* From the `next` hook: sends a probe if one is due, and says whether it did. */
 bool measure_send_probe(struct session *session, int free_slots, bool large_waiting);

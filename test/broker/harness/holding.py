@@ -25,6 +25,11 @@ def large(seed: object = 0, size: int = 50_000) -> bytes:
     return random.Random(str(seed)).randbytes(size)
 
 
+def worth_passing() -> list[bytes]:
+    """Large payloads that together take long enough, even on loopback, for a small message to overtake them."""
+    return [large(seed, 1_000_000) for seed in range(8)]
+
+
 def take_probes(client: Client, answer: bool = True, topic: str = LATENCY_TOPIC) -> None:
     """Subscribes to probes and waits for the first."""
     seen = len(client.probes)
