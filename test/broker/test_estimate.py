@@ -4,6 +4,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from broker.harness import large
 from broker.harness.holding import take_probes
 
@@ -29,6 +31,34 @@ def test_a_stall_in_the_broker_is_not_congestion(start_broker):
     publisher.publish("m/large", large())
     assert subscriber.receive().payload == large()
     assert not broker.log_lines(CONGESTED)
+
+
+@pytest.mark.parametrize("transport", ["tcp", "unix"])
+def test_an_ack_that_lay_unread_in_a_stall_shows_neither_congestion_nor_a_stalled_client(start_broker, transport):
+    broker = start_broker(transports=[transport])
+    subscriber, publisher = broker.connect("sub", transport=transport), broker.connect("pub")
+    busy = broker.connect("busy", transport=transport)
+    subscriber.subscribe("m/#")
+    busy.subscribe("tick")
+    for _ in range(5):
+        publisher.publish("m/large", large())
+        subscriber.receive()
+        subscriber.ping()
+    publisher.publish("tick")
+    publisher.publish("m/large", large())
+    image, tick = subscriber.receive(ack=False), busy.receive(ack=False)
+
+    os.kill(broker.pid, signal.SIGSTOP)
+    try:
+        subscriber.ack(image)
+        busy.ack(tick)
+        time.sleep(7)
+    finally:
+        os.kill(broker.pid, signal.SIGCONT)
+
+    subscriber.ping()
+    subscriber.ping()
+    assert not broker.log_lines("is (congested|stalled)")
 
 
 def test_late_acks_show_congestion_without_probes(start_broker):

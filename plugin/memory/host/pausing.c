@@ -38,6 +38,8 @@ void pausing_update(struct session *publisher)
     if (pressure_stops_reading(&own->pressure) != (own->not_read_since != 0)) {
         own->not_read_since = own->not_read_since ? 0 : lanes->now;
         mosquitto_client_pause_reading(publisher->client, own->not_read_since != 0);
+        if (own->not_read_since)
+            progress_watch(publisher);
     }
 
     bool held = own->pressure.causes || own->pressure.state != PRESSURE_FLOWING;

@@ -4,6 +4,7 @@
 
 #include "link/host/measure.h"
 #include "memory/host/private.h"
+#include "session/host/socket.h"
 
 /* A keepalive is counted in whole seconds. */
 #define SAMPLE_INTERVAL SECOND
@@ -49,11 +50,20 @@ static void set_stalled(struct session *session, bool stalled)
     session->memory->stalled = stalled;
 }
 
+static duration_t silence_of(struct session *session)
+{
+    return inflow_silence(&session->link->inflow, mosquitto_client_socket(session->client), session->lanes->now);
+}
+
 static void sample_due(struct timer *timer)
 {
     struct memory_part *own = container_of(timer, struct memory_part, progress_timer);
     struct session *session = own->session;
     instant_t now = session->lanes->now;
+    /* By as much as this is late, the broker itself stood still. */
+    own->moved_at = earlier(own->moved_at + now - timer->node.key, now);
+    if (own->not_read_since)
+        silence_of(session);
     /* If we are not reading it, or wait for the disk, the fault is ours. */
     bool moved = sample(session) || own->acked || (!own->stalled && (own->not_read_since || own->reader_prev));
     bool stalled = !moved && now - own->moved_at > own->patience;
@@ -67,7 +77,7 @@ static void sample_due(struct timer *timer)
     set_stalled(session, stalled);
     if (moved)
         note_movement(session);
-    own->watched = own->socket_queued_bytes > 0 || awaits_acks(session) || own->reader_prev;
+    own->watched = own->socket_queued_bytes > 0 || awaits_acks(session) || own->reader_prev || own->not_read_since;
     if (own->watched)
         timer_set(&session->lanes->timers, timer, now + SAMPLE_INTERVAL);
 }
@@ -99,14 +109,26 @@ void progress_disconnected(struct session *session)
     set_stalled(session, false);
 }
 
+/* The far end of our own bridge answers a ping, and has no reason to speak again while that answer lies unread. */
+static bool bridge_answer_unread(const struct session *session)
+{
+    struct mosquitto_client_terms terms;
+    mosquitto_client_terms(session->client, &terms);
+    return terms.bridge_name && socket_has_unread(mosquitto_client_socket(session->client));
+}
+
 int progress_idle_seconds(void *context)
 {
     struct session *session = context;
     struct memory_part *own = session->memory;
     instant_t now = lanes_read_clock(session->lanes);
-    if (memory_is_paused(session) || own->reader_prev)
+    if (own->reader_prev || (memory_is_paused(session) && bridge_answer_unread(session)))
         return 0;
     if (own->watched)
         own->acked |= sample(session);
-    return own->heard_at ? (int)((now - own->heard_at) / SECOND) : -1;
+    duration_t idle = own->heard_at ? now - own->heard_at : NEVER;
+    if (memory_is_paused(session))
+        idle = earlier(idle, silence_of(session));
+    /* Mosquitto rounds the half of an odd keepalive away. */
+    return idle == NEVER ? -1 : (int)((idle - SECOND / 2) / SECOND);
 }
