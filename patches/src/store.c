@@ -23,6 +23,22 @@ BROKER_EXPORT bool mosquitto_persistence_enabled(void)
 }
 
 
+BROKER_EXPORT const char *mosquitto_persistence_file(void)
+{
+	return db.config->persistence ? db.config->persistence_filepath : NULL;
+}
+
+
+BROKER_EXPORT int mosquitto_persistence_save(bool forked)
+{
+	db.config->log_type = forked ? MOSQ_LOG_NONE : db.config->log_type;
+#ifdef WITH_PERSISTENCE
+	return persist__backup(false);
+#endif
+	return MOSQ_ERR_NOT_SUPPORTED;
+}
+
+
 BROKER_EXPORT size_t mosquitto_memory_limit(void)
 {
 	return db.memory_limit;

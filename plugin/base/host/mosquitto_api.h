@@ -6,7 +6,6 @@
 
 #include <mosquitto.h>
 #include <mosquitto/broker_delivery.h>
-#include <mosquitto/broker_parking.h>
 #include <mosquitto/broker_relay.h>
 #include <mosquitto/broker_store.h>
 
@@ -50,6 +49,8 @@
 #pragma weak mosquitto_parked_release
 #pragma weak mosquitto_parked_save
 #pragma weak mosquitto_parking_register
+#pragma weak mosquitto_persistence_file
+#pragma weak mosquitto_persistence_save
 #pragma weak mosquitto_retained_free
 #pragma weak mosquitto_retained_next
 #pragma weak mosquitto_retained_tree_bytes

@@ -2,6 +2,7 @@
 #include <utlist.h>
 
 #include "delivery/host/parking.h"
+#include "delivery/host/saving.h"
 
 /* After an allocation has failed, or while other sessions' runs are being read. */
 #define RETRY_INTERVAL MILLISECOND
@@ -23,22 +24,8 @@ static void clear(void *context, enum mosquitto_entry_end end)
         session_count_discards(session, DISCARD_SESSION_ENDED, count);
 }
 
-static int saving(void *userdata, enum mosquitto_save_stage stage)
-{
-    struct lanes *lanes = userdata;
-    struct memory *memory = lanes->memory;
-    if (stage != MOSQ_SAVE_ENDED)
-        parking_flush(lanes->parking);
-    memory->spool->keeps_dead = stage == MOSQ_SAVE_FORKING;
-    if (stage == MOSQ_SAVE_LAST) {
-        payloads_return_room(memory);
-        memory->saving_last = true;
-    }
-    return memory->spool->pages.file;
-}
-
-static const struct mosquitto_parking hooks = {MOSQ_PARKING_VERSION,  has_parked, clear,
-                                               unparking_take_cursor, saving,     parking_save};
+static const struct mosquitto_parking hooks = {MOSQ_PARKING_VERSION,  has_parked,    clear,
+                                               unparking_take_cursor, saving_is_due, parking_save};
 
 static bool feed_hungry(struct parking *parking)
 {

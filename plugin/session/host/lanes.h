@@ -92,6 +92,7 @@ struct lanes {
     struct memory *memory;
     struct delivery *delivery;
     struct parking *parking;
+    struct saving *saving;
     struct scribe *scribe;
     struct outlets *outlets;
     struct bridges *bridges;
