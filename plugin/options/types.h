@@ -15,8 +15,8 @@ struct option {
     const char *fallback;     /* NULL leaves the field zero */
     uint64_t least, most;     /* for sizes and times */
     const char *const *words; /* for a word, those allowed; for a list, those that it always has. Ends with NULL */
-    bool takes_auto;          /* which is stored as `automatic` */
     uint64_t automatic;
+    bool takes_auto;  /* which is stored as `automatic` */
     bool live;        /* it can change while the broker runs: its field owns no memory, and fits in 8 bytes */
     bool per_session; /* and one session can have a value of its own */
     bool secret;      /* its value is never shown */

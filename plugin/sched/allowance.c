@@ -26,7 +26,7 @@ enum account allowance_place(const struct allowance *allowance, const struct ses
         if (below(window->messages, limits->window_messages, 0) && below(window->bytes, limits->window_bytes, 0))
             return ACCOUNT_WINDOW;
         /* Stock's queue for a connected client is longer by one more window. */
-        extra.messages += limits->window_messages;
+        extra.messages += limits->window_is_unset ? 0 : limits->window_messages;
         extra.bytes += limits->window_bytes;
     } else if (limits->online && allowance->accounts[ACCOUNT_SOCKET].bytes < limits->socket_bytes) {
         return ACCOUNT_SOCKET;

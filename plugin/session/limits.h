@@ -12,4 +12,5 @@ struct session_limits {
     uint64_t window_bytes;
     uint64_t socket_bytes; /* the most that the kernel would buffer for stock */
     bool online;
+    bool window_is_unset; /* so `window_messages` is only the number of packet ids */
 };

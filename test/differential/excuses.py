@@ -99,9 +99,9 @@ def empty_frame(script: Script) -> Script:
 
 def lost_alias(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     topics = {replace(message, topic=UNKNOWN_ALIAS): message for message in _messages(ours)}
-    return [
-        replace(seen, content=topics.get(seen.content, seen.content)) if seen.content else seen for seen in stock
-    ], ours
+    named = [replace(seen, content=topics.get(seen.content, seen.content)) if seen.content else seen for seen in stock]
+    # The rest fitted only because they lacked their topic.
+    return _without(named, {message for message in _messages(named) if message.topic == UNKNOWN_ALIAS}), ours
 
 
 def dup_flag(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
@@ -196,6 +196,31 @@ def _may_have_a_leader(spell: Spell, message: Content) -> bool:
 def _must_precede(one: Content, other: Content) -> bool:
     unknown = min(one.serial, other.serial) <= 0 or one.retain or other.retain
     return other.serial < 0 or (one.topic == other.topic and (unknown or one.serial <= other.serial))
+
+
+def burst_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    in_stock, in_ours = _messages(stock), _messages(ours)
+    if spell.held or Counter(in_stock) != Counter(in_ours):
+        return stock, ours
+
+    def ahead(side: list[Content], message: Content) -> Counter[Content]:
+        return Counter(other for other in side[: side.index(message)] if other.qos)
+
+    def kept_its_place(message: Content) -> bool:
+        there, here = ahead(in_stock, message), ahead(in_ours, message)
+        return there < here and all(other.serial <= message.serial for other in here - there)
+
+    def in_place(side: list[Seen]) -> list[Seen]:
+        """Each topic and each QoS keep their order."""
+        deliveries = [seen for seen in side if seen.message]
+        return [
+            *_without(side, stayed),
+            *sorted(deliveries, key=lambda seen: seen.message.topic if seen.message else ""),
+            *(seen for seen in deliveries if seen.message and not seen.message.qos),
+        ]
+
+    stayed = {message for message in in_stock if not message.qos and kept_its_place(message)}
+    return (in_place(stock), in_place(ours)) if stayed else (stock, ours)
 
 
 def small_first(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:

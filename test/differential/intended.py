@@ -141,6 +141,13 @@ INTENDED = (
         excuse=excuses.topic_order,
     ),
     Intended(
+        "QoS 0 in a burst",
+        needs_plugin=True,
+        stock="When a burst overfills the in-flight window, QoS 0 passes the rest of it, however soon the acks come",
+        ours="It may keep its place, if the client acknowledges at once",
+        excuse=excuses.burst_order,
+    ),
+    Intended(
         "Small first",
         needs_plugin=True,
         stock="Sends a backlog oldest first",

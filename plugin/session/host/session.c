@@ -140,6 +140,7 @@ struct session_limits session_limits(const struct session *session)
         .queued_bytes = limits.max_queued_bytes,
         /* With no limit set, the packet ids are one. */
         .window_messages = limits.max_inflight_messages ? (uint64_t)limits.max_inflight_messages : UINT16_MAX,
+        .window_is_unset = limits.max_inflight_messages == 0,
         .window_bytes = limits.max_inflight_bytes,
         .socket_bytes = session->lanes->stock_socket_bytes,
         /* As in stock, a client's own Will still finds it connected. */
