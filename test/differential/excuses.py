@@ -47,7 +47,7 @@ def _may_lack(spell: Spell, side: list[Seen], message: Content) -> bool:
         any(seen.detail.startswith("00") for seen in connacks)  # no session is present
         or ("wait" in since and "expires at" in message.properties)
         or (bool(connacks) and ("acl" in spell.script.config or spell.asked("MaximumPacketSize")))
-        or ("restart" in since and not message.qos)
+        or ("restart" in since | {spell.script.steps[sent_at]["do"]} and not message.qos)
     )
 
 

@@ -57,6 +57,17 @@ static instant_t discard_expired_large(struct session *session)
     return NEVER;
 }
 
+/* QoS 0 need not wait for a slot, nor for the oldest small messages if those have expired waiting for one. */
+static void let_qos0_pass(struct session *session)
+{
+    struct queue *queue = &session->sched->queue;
+    instant_t now = session->lanes->now;
+    struct queue_entry *oldest;
+    while (queue->qos0_messages && (oldest = queue_next_small(queue, true)) && expires_at(oldest, now) <= now)
+        session_discard(session, oldest, DISCARD_EXPIRED);
+    queue_let_qos0_pass(queue, key_of);
+}
+
 /* Its share of the link, while neighbours at its site have large messages too. */
 static struct link_speed speed_of(struct session *session)
 {
@@ -125,7 +136,7 @@ void *dispatch_next(void *context, int free_slots)
             return NULL;
     instant_t expiry = discard_expired_large(session);
     if (free_slots == 0)
-        queue_let_qos0_pass(&session->sched->queue, key_of);
+        let_qos0_pass(session);
     struct queue_entry *chosen = queue_next_small(&session->sched->queue, free_slots > 0);
     if (measure_send_probe(session, free_slots, session->sched->queue.large != NULL))
         return NULL;
