@@ -50,6 +50,31 @@ BROKER_EXPORT void mosquitto_client_terms(const struct mosquitto *client, struct
 }
 
 
+BROKER_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client, struct mosquitto_bridge_terms *terms)
+{
+	*terms = (struct mosquitto_bridge_terms){client->bridge ? client->bridge->cur_address : 0,
+		client->bridge ? client->bridge->address_count : 0, db.config->queue_qos0_messages};
+}
+
+
+BROKER_EXPORT const char *mosquitto_persistence_plugin_file(void)
+{
+	for(int i=0; i<db.plugin_count; i++){
+		const struct mosquitto__plugin_config *config = &db.plugins[i]->config;
+
+		for(int o=0; o<config->option_count; o++){
+			if(!strcasecmp(config->options[o].key, "db_file")){
+				return config->options[o].value;
+			}
+		}
+		if(config->path && strstr(config->path, "mosquitto_persist_")){
+			return "";
+		}
+	}
+	return NULL;
+}
+
+
 BROKER_EXPORT int mosquitto_client_outgoing(struct mosquitto *client, const struct mosquitto_base_msg *msg, MOSQ_FUNC_outgoing callback, void *userdata)
 {
 	struct delivery_divert divert = {callback, userdata, MOSQ_ERR_ACL_DENIED};
@@ -182,6 +207,10 @@ int carrier__route_qos2(struct mosquitto *context, struct mosquitto__base_msg *b
 		return MOSQ_ERR_PLUGIN_DEFER;
 	}else if(found){
 		db__message_remove_incoming(context, mid);
+	}
+	/* MQTT 3 has no Receive Maximum to keep to and no way to refuse, and a receipt is small. */
+	if(early && context->protocol != mosq_p_mqtt5 && context->msgs_in.inflight_quota == 0){
+		context->msgs_in.inflight_quota = 1;
 	}
 	if(!early || !db__ready_for_flight(context, mosq_md_in, 2) || !(receipt = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg)))){
 		return MOSQ_ERR_PLUGIN_DEFER;

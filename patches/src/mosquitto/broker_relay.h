@@ -89,6 +89,15 @@ struct mosquitto_client_terms {
 	bool clean_start; /* Of the session in this broker */
 };
 
+struct mosquitto_bridge_terms {
+	int address, address_count; /* Which of its addresses a bridge is on, or both 0 */
+	bool queues_qos0; /* While it is not connected */
+};
+
+mosq_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client, struct mosquitto_bridge_terms *terms);
+/* The `db_file` of a persistence plugin, or "" if it has none; NULL if no such plugin is configured. */
+mosq_EXPORT const char *mosquitto_persistence_plugin_file(void);
+
 typedef int (*MOSQ_FUNC_outgoing)(void *userdata, const struct mosquitto_base_msg *msg);
 
 /* Call after mosquitto_scheduler_register(). */
