@@ -34,6 +34,7 @@ HEADER = struct.Struct("!BxHIQQQQQ")  # version, count, request, history, after,
 RECORD = struct.Struct("!QQBHHI")  # number, time, flags, and the lengths of topic, properties and payload
 MAX_COUNT = 0xFFFF
 RETAIN = 0x04
+TOO_LARGE, REFUSED = 1, 2  # why a record stays in the database: the values of its column too_large
 DELETE_AT_ONCE = 1000  # records, while catching up: a transaction for each request would be the bottleneck
 FORBIDDEN_IN_TOPIC = re.compile(r"[+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef]")
 
@@ -66,6 +67,8 @@ class Record:
             raise ValueError(f"{self.topic!r} is not a topic name that can be published to")
         if self.qos not in (0, 1, 2):
             raise ValueError(f"QoS must be 0, 1 or 2, not {self.qos}")
+        if not 0 <= (self.time_ms or 0) < 2**63:
+            raise ValueError(f"{self.time_ms} is not a time in milliseconds since 1970")
 
 
 @dataclass
@@ -172,6 +175,12 @@ class Device:
                 log.warning("Refused, %(reason)s, at record %(record)d: %(detail)s", notice)
                 if notice["reason"] == "history_rewound" and notice["history"] == self._history:
                     self._start_history()
+                elif notice["reason"] == "malformed" and notice["record"] and notice["history"] == self._history:
+                    # Its batch is asked for again, and would be refused for ever.
+                    with self._db:
+                        self._db.execute(
+                            "UPDATE records SET too_large = ? WHERE number = ?", (REFUSED, notice["record"])
+                        )
             self._changed.notify_all()
 
     def _on_request(self, request: dict[str, Any]) -> None:
@@ -215,11 +224,12 @@ class Device:
     ) -> tuple[bytes, int]:
         """Returns a message of the first records in (after, until], and the number that it goes through."""
         parts: list[bytes] = []
-        too_large: list[tuple[int]] = []
+        too_large: list[tuple[int, int]] = []
         size, through, last_topic = HEADER.size, until, ""
         rows = self._db.execute(
-            "SELECT number, time_ms, flags, topic, payload FROM records WHERE number > ? AND number <= ? ORDER BY 1",
-            (after, until),
+            "SELECT number, time_ms, flags, topic, payload FROM records"
+            " WHERE number > ? AND number <= ? AND too_large != ? ORDER BY 1",
+            (after, until, REFUSED),
         )
         for number, time_ms, flags, topic, payload in rows:
             name = b"" if topic == last_topic else topic.encode()
@@ -231,7 +241,7 @@ class Device:
                 log.error(
                     "Record %d is above the broker's %d bytes. It stays in the database.", number, self._max_bytes
                 )
-                too_large.append((number,))
+                too_large.append((TOO_LARGE, number))
                 continue
             parts.append(part)
             size += len(part)
@@ -239,7 +249,7 @@ class Device:
         rows.close()
         if too_large:
             with self._db:
-                self._db.executemany("UPDATE records SET too_large = 1 WHERE number = ?", too_large)
+                self._db.executemany("UPDATE records SET too_large = ? WHERE number = ?", too_large)
         return b"".join([self._header(len(parts), request, after, through), *parts]), through
 
     def _header(self, count: int, request: int, after: int, through: int) -> bytes:

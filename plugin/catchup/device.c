@@ -62,6 +62,13 @@ static void send_request(struct catchup_device *device)
 }
 
 /* Credit follows unpacking, so a device is held back by slow subscribers without its connection being paused. */
+static void charge(struct catchup_host *host, size_t bytes)
+{
+    host->batch_bytes += bytes;
+    if (host->total_bytes)
+        *host->total_bytes += bytes;
+}
+
 static void grant_credit(struct catchup_device *device, instant_t now)
 {
     struct catchup_request *request = &device->request;
@@ -89,6 +96,7 @@ static void new_request(struct catchup_device *device, struct catchup_span wante
     device->request.credit_bytes = 0;
     device->highest_when_asked = catchup_ledger_highest(&device->ledger);
     device->received_bytes = 0;
+    device->has_refused = false;
     catchup_window_restart(&device->window);
 }
 
@@ -114,7 +122,7 @@ static void end_request(struct catchup_device *device, instant_t now)
 {
     if (device->request.until != CATCHUP_NUMBER_MAX) {
         ask_above(device, device->request.until, now);
-    } else if (has_gap(device)) {
+    } else if (has_gap(device) || (device->has_refused && catchup_ledger_sure(&device->ledger) < device->newest)) {
         rest(device, now);
     } else {
         uint64_t sure = catchup_ledger_sure(&device->ledger);
@@ -130,6 +138,7 @@ static void drop_batch(struct catchup_device *device, struct catchup_batch *batc
     DL_DELETE(device->batches, batch);
     device->waiting_bytes -= batch->size;
     device->host->counters.waiting_bytes -= batch->size;
+    charge(device->host, -(sizeof(*batch) + batch->size));
     free(batch);
 }
 
@@ -166,6 +175,7 @@ static bool refuse(struct catchup_device *device, const struct catchup_header *h
                    instant_t now)
 {
     device->host->counters.batches_refused++;
+    device->has_refused = true;
     device->host->send_refusal(device, &refusal, header);
     if (device->phase == CATCHUP_CURRENT)
         rest(device, now);
@@ -323,9 +333,14 @@ static bool admit(struct catchup_device *device, enum catchup_kind kind, struct 
 static bool keep_batch(struct catchup_device *device, const struct catchup_batch *arrived, struct catchup_bytes message,
                        instant_t now)
 {
-    struct catchup_batch *batch = malloc(sizeof(*batch) + message.size);
+    /* Each window lets one batch more be started than it holds, and one batch is always let in. */
+    const struct catchup_host *host = device->host;
+    bool fits = arrived->kind == CATCHUP_END || host->batch_bytes == 0 ||
+                host->batch_bytes + message.size <= 2 * host->budget_bytes;
+    struct catchup_batch *batch = fits ? malloc(sizeof(*batch) + message.size) : NULL;
     if (!batch)
         return refuse(device, &arrived->header, busy, now);
+    charge(device->host, sizeof(*batch) + message.size);
     *batch = *arrived;
     memcpy(batch->bytes, message.data, message.size);
     batch->reader = catchup_reader_start((struct catchup_bytes){batch->bytes, message.size});

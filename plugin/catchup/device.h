@@ -41,6 +41,8 @@ struct catchup_host {
     void (*history_ends)(struct catchup_device *device);
 
     size_t budget_bytes; /* The windows of all devices together */
+    size_t *total_bytes; /* The memory budget's count, which waiting batches are charged to; or NULL */
+    size_t batch_bytes;  /* What those take */
     uint32_t last_request_id;
     struct catchup_counters counters;
 };
@@ -69,6 +71,7 @@ struct catchup_device {
 
     struct catchup_request request; /* As last sent */
     uint64_t highest_when_asked;
+    bool has_refused;        /* Since then */
     uint64_t received_bytes; /* In answer to the request */
     struct catchup_window window;
 

@@ -18,6 +18,7 @@ struct catchup_ticket {
     size_t claims;
     bool lost_by_some;
     bool kept_by_some;
+    bool owed;
 };
 
 /* An unsettled record in one subscriber's queue. */
@@ -83,7 +84,7 @@ static void release(struct catchup_pace *pace, struct catchup_ticket *ticket)
     if (--ticket->claims)
         return;
     struct catchup_source *source = ticket->source;
-    if (source && ticket->lost_by_some && !ticket->kept_by_some)
+    if (source && (ticket->owed || (ticket->lost_by_some && !ticket->kept_by_some)))
         return;
     if (source) {
         DL_DELETE(source->tickets, ticket);
@@ -166,6 +167,7 @@ void catchup_pace_removed(struct catchup_pace *pace, struct catchup_follower *fo
     struct catchup_claim *claim;
     HASH_FIND_PTR(follower->claims, &entry, claim);
     if (claim) {
+        claim->ticket->owed |= departure == CATCHUP_OWED;
         claim->ticket->lost_by_some |= departure == CATCHUP_LOST;
         claim->ticket->kept_by_some |= departure != CATCHUP_LOST;
         HASH_DEL(follower->claims, claim);

@@ -23,6 +23,7 @@ enum catchup_departure {
     CATCHUP_DELIVERED,
     CATCHUP_RELEASED, /* Discarded, or in the care of Mosquitto's persistence */
     CATCHUP_LOST,     /* To a shutdown. A record that all its subscribers lose stays unsettled. */
+    CATCHUP_OWED,     /* Lost, and the device must send it again whoever else has it */
 };
 
 /* A device, as a source of records. Starts zeroed. */

@@ -1,6 +1,7 @@
 #include "control/command.h"
 
 #include <cjson/cJSON.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@ struct run {
     const struct command_target *target;
     struct json json;
     unsigned walks;
+    bool alone, deferred; /* The request has one command, and that is answered later */
 };
 
 struct command;
@@ -32,7 +34,7 @@ struct command_type {
 
 struct command {
     const struct command_type *type;
-    const char *clientid;
+    const char *clientid, *path, *correlation;
     struct query query;
     struct setting settings[COMMAND_MAX_SETTINGS];
     char numbers[COMMAND_MAX_SETTINGS][NUMBER_BYTES];
@@ -99,6 +101,17 @@ static bool release(struct run *run, struct command *command)
     return true;
 }
 
+static bool back_up(struct run *run, struct command *command)
+{
+    if (!command->path || *command->path != '/' || strlen(command->path) >= PATH_MAX)
+        return fail(command, "path must name a folder, starting with /.");
+    if (!run->alone)
+        return fail(command, "backup must be the only command of its request.");
+    const char *error = run->target->back_up(run->target->context, command->path, command->correlation);
+    run->deferred = !error;
+    return !error || fail(command, "%s", error);
+}
+
 static const struct command_type types[] = {
     {"getStatus", report, report_status, {NULL}},
     {"listSubscribers", report, report_subscribers, {"sort", "count", "offset", "search", "site"}},
@@ -107,6 +120,7 @@ static const struct command_type types[] = {
     {"getSettings", get_settings, NULL, {"clientid"}},
     {"setSettings", set_settings, NULL, {"clientid", "settings"}},
     {"release", release, NULL, {"clientid"}},
+    {"backup", back_up, NULL, {"path"}},
 };
 
 /* ---- Reading a command. Names match in any letter case, as in Mosquitto's own commands. ---- */
@@ -168,6 +182,10 @@ static bool read_member(struct command *command, const cJSON *object, const cJSO
         command->clientid = cJSON_GetStringValue(member);
         return command->clientid || fail(command, "clientid must be a string.");
     }
+    if (strcasecmp(name, "path") == 0) {
+        command->path = cJSON_GetStringValue(member);
+        return true;
+    }
     const char *value = scalar_text(member, number);
     if (!value)
         return fail(command, "%s must be a string or a number.", name);
@@ -190,7 +208,7 @@ static bool read_and_run(struct run *run, struct command *command, const char *n
     command->type = find_type(name);
     if (!command->type)
         return fail(command, "Unknown command. The commands are getStatus, listSubscribers, listSites, "
-                             "getSubscriber, getSettings, setSettings and release.");
+                             "getSubscriber, getSettings, setSettings, release and backup.");
     for (const cJSON *member = object->child; member; member = member->next)
         if (!read_member(command, object, member))
             return false;
@@ -207,6 +225,7 @@ static void respond(struct run *run, const cJSON *object)
     const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(object, "command"));
     const char *correlation = cJSON_GetStringValue(cJSON_GetObjectItem(object, "correlationData"));
 
+    command.correlation = correlation;
     json_open_object(&run->json, NULL);
     json_string(&run->json, "command", name ? name : UNKNOWN_COMMAND);
     if (correlation)
@@ -278,6 +297,7 @@ char *command_run(const struct command_target *target, const char *request, size
         json_string(&run.json, "error", error);
         json_close_object(&run.json);
     } else {
+        run.alone = cJSON_GetArraySize(cJSON_GetObjectItem(tree, "commands")) == 1;
         for (const cJSON *each = cJSON_GetObjectItem(tree, "commands")->child; each; each = each->next)
             respond(&run, each);
     }
@@ -285,7 +305,40 @@ char *command_run(const struct command_target *target, const char *request, size
     json_close_object(&run.json);
     cJSON_Delete(tree);
 
-    if (json_finish(&run.json))
+    if (!json_finish(&run.json)) {
+        free(response);
+        return NULL;
+    }
+    if (run.deferred)
+        *response = '\0';
+    return response;
+}
+
+char *command_backup_response(const char *correlation, const char *path, const char *error)
+{
+    char *response = NULL;
+    size_t response_bytes;
+    struct json json = {.stream = open_memstream(&response, &response_bytes)};
+
+    if (!json.stream)
+        return NULL;
+    json_open_object(&json, NULL);
+    json_open_array(&json, "responses");
+    json_open_object(&json, NULL);
+    json_string(&json, "command", "backup");
+    if (correlation)
+        json_string(&json, "correlationData", correlation);
+    if (error) {
+        json_string(&json, "error", error);
+    } else {
+        json_open_object(&json, "data");
+        json_string(&json, "path", path);
+        json_close_object(&json);
+    }
+    json_close_object(&json);
+    json_close_array(&json);
+    json_close_object(&json);
+    if (json_finish(&json))
         return response;
     free(response);
     return NULL;

@@ -33,7 +33,12 @@ struct command_target {
                             char error[COMMAND_ERROR_BYTES]);
     /* Returns the number of messages that are no longer held. */
     uint64_t (*release)(void *context, const char *clientid);
+    /* Begins a copy, which is answered later with command_backup_response(). Returns NULL, or why it cannot. */
+    const char *(*back_up)(void *context, const char *path, const char *correlation);
 };
 
-/* Runs a request's commands. Returns the response for the caller to free(), or NULL if out of memory. */
+/* Runs a request's commands. Returns the response for the caller to free(), or NULL if out of memory.
+ * It is empty if the answer comes later. */
 char *command_run(const struct command_target *target, const char *request, size_t request_bytes);
+/* Likewise. `correlation` and `error` may be NULL. */
+char *command_backup_response(const char *correlation, const char *path, const char *error);

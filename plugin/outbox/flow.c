@@ -8,6 +8,10 @@
 /* When so many keys wait that numbers run out, further keys share these flows. A shared flow's key is its index,
  * which no hash of a topic is likely to be, and its number is among the highest. */
 #define SHARED_FLOWS 256
+/* With its number. Short of memory, keys share flows too. */
+#define FLOW_BYTES (sizeof(struct flow) + 64)
+/* A stream holds a file open. */
+#define STREAM_BYTES (32 << 10)
 #define OWN_FLOWS (FLOW_NUMBERS - SHARED_FLOWS)
 
 void flow_enlist(struct flow_link *link, struct flow_link **list, bool front)
@@ -69,10 +73,12 @@ static struct flow *create(struct outbox *outbox, uint32_t number, uint64_t key)
     flow->bulk = true;
     flow->turn.flow = flow->hunger.flow = flow->live.flow = flow;
     HASH_ADD_BYHASHVALUE(hh, outbox->flows, key, sizeof(flow->key), (unsigned)key, flow);
-    if (flow->hh.tbl)
-        return outbox->numbered[number] = flow;
-    free(flow);
-    return NULL;
+    if (!flow->hh.tbl) {
+        free(flow);
+        return NULL;
+    }
+    purse_charge(outbox->purse, FLOW_BYTES);
+    return outbox->numbered[number] = flow;
 }
 
 struct flow *flow_restore(struct outbox *outbox, uint32_t number, uint64_t key)
@@ -83,7 +89,7 @@ struct flow *flow_restore(struct outbox *outbox, uint32_t number, uint64_t key)
 }
 
 /* A number is used again as soon as it is free, which keeps the far end's table of marks small. */
-static uint32_t take_number(struct outbox *outbox, uint64_t *key)
+static uint32_t take_number(struct outbox *outbox)
 {
     if (outbox->free_count > 0)
         return outbox->free_numbers[--outbox->free_count];
@@ -92,8 +98,7 @@ static uint32_t take_number(struct outbox *outbox, uint64_t *key)
         if (number >= outbox->number_capacity || !outbox->numbered[number])
             return number;
     }
-    *key %= SHARED_FLOWS;
-    return OWN_FLOWS + (uint32_t)*key;
+    return OWN_FLOWS;
 }
 
 struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id)
@@ -101,7 +106,10 @@ struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id)
     struct flow *flow = flow_find(outbox, key);
     if (flow)
         return flow;
-    uint32_t number = take_number(outbox, &key);
+    bool own = HASH_COUNT(outbox->flows) < SHARED_FLOWS || purse_can_pay(outbox->purse, FLOW_BYTES);
+    uint32_t number = own ? take_number(outbox) : OWN_FLOWS;
+    if (number == OWN_FLOWS)
+        number += (uint32_t)(key %= SHARED_FLOWS);
     flow = create(outbox, number, key);
     if (flow) {
         flow->first_id = first_id;
@@ -116,6 +124,7 @@ void flow_free(struct outbox *outbox, struct flow *flow)
     flow_enlist(&flow->hunger, NULL, false);
     flow_enlist(&flow->live, NULL, false);
     outbox->numbered[flow->number] = NULL;
+    purse_refund(outbox->purse, FLOW_BYTES);
     /* A restored number that the count has not reached will be found by it. */
     if (flow->number < outbox->number_count)
         outbox->free_numbers[outbox->free_count++] = flow->number;
@@ -126,7 +135,8 @@ void flow_free(struct outbox *outbox, struct flow *flow)
 /* What a waiting parcel really takes, with malloc's share. */
 static size_t memory_of(const struct parcel *parcel)
 {
-    return sizeof(*parcel) + sizeof(*parcel->body) + parcel->body->bytes + 4 * sizeof(size_t);
+    return sizeof(*parcel) + sizeof(*parcel->body) + parcel->body->held_bytes + 4 * sizeof(size_t) +
+           (parcel->body->stream ? STREAM_BYTES : 0);
 }
 
 void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front)
@@ -137,25 +147,53 @@ void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front)
     else
         DL_APPEND(flow->parcels, parcel);
     gain(&flow->in_memory, one(parcel));
-    if (is_big(parcel))
-        outbox->big_count++;
-    else
-        outbox->small_bytes += memory_of(parcel);
+    flow->ready_bytes += memory_of(parcel);
+    outbox->ready_bytes += flow->held ? 0 : memory_of(parcel);
 }
 
 void flow_leave_memory(struct outbox *outbox, struct parcel *parcel)
 {
     DL_DELETE(parcel->flow->parcels, parcel);
     lose(&parcel->flow->in_memory, one(parcel));
-    if (is_big(parcel))
-        outbox->big_count--;
-    else
-        outbox->small_bytes -= memory_of(parcel);
+    parcel->flow->ready_bytes -= memory_of(parcel);
+    outbox->ready_bytes -= parcel->flow->held ? 0 : memory_of(parcel);
+}
+
+void flow_note_expiry(struct outbox *outbox, struct flow *flow, int64_t expires_at_s)
+{
+    if (expires_at_s && (!flow->next_expiry_s || expires_at_s < flow->next_expiry_s))
+        flow->next_expiry_s = expires_at_s;
+    if (expires_at_s && (!outbox->next_expiry_s || expires_at_s < outbox->next_expiry_s))
+        outbox->next_expiry_s = expires_at_s;
 }
 
 size_t flow_fetch_bytes(const struct outbox *outbox)
 {
     return least(most(READY_BYTES / 4 / (HASH_COUNT(outbox->flows) + 1), FETCH_MIN_BYTES), FETCH_MAX_BYTES);
+}
+
+/* No waiting message of the flow has a lower id. */
+static uint64_t oldest_waiting(const struct flow *flow)
+{
+    if (flow->slicing)
+        return flow->first_id;
+    return flow->parcels ? flow->parcels->id : flow->shelved.messages ? flow->shelved_after_id + 1 : UINT64_MAX;
+}
+
+/* A flow that does not hold a Will up never will, unless messages are put back. So each is looked at once. */
+static bool is_behind(const struct outbox *outbox, struct parcel *will)
+{
+    if (will->after_id == 0)
+        return false;
+    if (will->recalls != outbox->recalls)
+        will->cleared_flows = 0;
+    will->recalls = outbox->recalls;
+    for (; will->cleared_flows < outbox->number_capacity; will->cleared_flows++) {
+        const struct flow *flow = outbox->numbered[will->cleared_flows];
+        if (flow && oldest_waiting(flow) <= least(will->after_id, authors_last_id(&flow->authors, will->author)))
+            return true;
+    }
+    return false;
 }
 
 void flow_place(struct outbox *outbox, struct flow *flow)
@@ -167,7 +205,9 @@ void flow_place(struct outbox *outbox, struct flow *flow)
     struct flow_link **turn = NULL;
     if (flow->parcels && !flow->slicing) {
         turn = &outbox->lists[FLOWS_READY + lane_of(flow)];
-        if (flow->parcels->after_id > outbox->left_through_id)
+        if (flow->held && flow->bulk)
+            turn = &outbox->lists[FLOWS_HELD];
+        else if (is_behind(outbox, flow->parcels))
             turn = &outbox->lists[FLOWS_BEHIND];
         else if (flow->turn.list == &outbox->lists[FLOWS_PARKED + lane_of(flow)])
             turn = flow->turn.list;
@@ -176,8 +216,9 @@ void flow_place(struct outbox *outbox, struct flow *flow)
         flow_enlist(&flow->turn, turn, flow->urgent);
 
     struct flow_link **hunger = NULL;
-    if (flow->shelved.messages && !flow->fetching && flow->in_memory.bytes < flow_fetch_bytes(outbox))
-        hunger = &outbox->lists[flow->next_is_big ? FLOWS_HUNGRY_BIG : FLOWS_HUNGRY];
+    if (flow->shelved.messages && !flow->fetching && flow->ready_bytes < flow_fetch_bytes(outbox) &&
+        !(flow->held && flow->bulk && flow->parcels))
+        hunger = &outbox->lists[FLOWS_HUNGRY];
     if (hunger != flow->hunger.list || (hunger && !flow->bulk))
         flow_enlist(&flow->hunger, hunger, !flow->bulk);
 }

@@ -1,11 +1,11 @@
 /* The outbox's own business: finding, numbering and listing its flows, and keeping their accounts. */
 #pragma once
 
+#include "base/numbers.h"
 #include "outbox/outbox.h"
 
 /* Small messages kept ready in memory: 30 ms of a gigabit link, which outlasts a commit to the journal. */
 #define READY_BYTES (4 << 20)
-#define BIG_IN_MEMORY 2
 #define FETCH_MIN_BYTES (4 << 10)
 #define FETCH_MAX_BYTES (512 << 10)
 #define FETCHES_AT_ONCE 64
@@ -28,6 +28,8 @@ void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front)
 void flow_leave_memory(struct outbox *outbox, struct parcel *parcel);
 /* Takes messages that were waiting in the flow out of the outbox's totals. */
 void flow_forget(struct outbox *outbox, struct flow *flow, struct tally tally);
+/* 0 is never. */
+void flow_note_expiry(struct outbox *outbox, struct flow *flow, int64_t expires_at_s);
 /* How much one flow fetches at a time. */
 size_t flow_fetch_bytes(const struct outbox *outbox);
 
@@ -45,9 +47,4 @@ static inline struct tally waiting_in(const struct flow *flow)
 static inline enum flow_lane lane_of(const struct flow *flow)
 {
     return flow->bulk ? FLOW_BULK : FLOW_LIVE;
-}
-
-static inline bool is_big(const struct parcel *parcel)
-{
-    return parcel->body->bytes > OUTBOX_BIG_BYTES;
 }

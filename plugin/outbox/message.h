@@ -15,6 +15,16 @@ enum flow_lane {
     FLOW_LANES,
 };
 
+/* What becomes of a message that leaves an outbox. */
+enum fate {
+    FATE_DELIVERED,
+    FATE_EXPIRED,
+    FATE_DENIED, /* By this broker */
+    FATE_DAMAGED,
+    FATE_NO_MEMORY,
+    FATE_REFUSED,
+};
+
 struct span {
     const uint8_t *at;
     size_t bytes;
@@ -26,7 +36,8 @@ struct carried_message {
     uint32_t expiry_s; /* What remains; 0 for none */
     uint8_t qos;
     bool retain;
-    bool will; /* Beyond the bridge too, it must not pass the messages before it */
+    bool will;     /* Beyond the bridge too, it must not pass the messages before it */
+    bool restores; /* A retained message that is published only if its topic has none */
     struct span topic;
     struct span properties;
     struct span payload; /* In an OPEN only its size is known */

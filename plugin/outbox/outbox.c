@@ -5,11 +5,14 @@
 
 #include "base/numbers.h"
 #include "outbox/flow.h"
+#include "outbox/window.h"
 
 /* Sets a key's live values apart from its backlog. */
 #define AHEAD_KEY_BIT (UINT64_C(1) << 63)
-/* Looking for Wills that may go visits every flow, so it waits for one change in this many flows. */
-#define FLOWS_PER_CHANGE 16
+/* Looking for Wills that may go visits each, so it waits for a change for each of so many. */
+#define WILLS_PER_CHANGE 16
+/* A live flow pays no heed to the far end's subscribers, so it must be far shorter than their queues. */
+#define LIVE_FLOW_MESSAGES 256
 
 void outbox_clear(struct outbox *outbox)
 {
@@ -25,17 +28,22 @@ void outbox_clear(struct outbox *outbox)
         .shelf = outbox->shelf,
         .context = outbox->context,
         .online = outbox->online,
+        .purse = outbox->purse,
         .live_flow_bytes = outbox->live_flow_bytes,
         .live_bytes = outbox->live_bytes,
     };
 }
 
-bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved)
+bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved, uint64_t last_id,
+                    const struct authors *authors)
 {
     struct flow *flow = flow_restore(outbox, number, key);
     if (!flow)
         return false;
     flow->shelved = shelved;
+    flow->last_id = last_id;
+    flow->authors = *authors;
+    flow_note_expiry(outbox, flow, EXPIRY_UNKNOWN);
     gain(&outbox->all, shelved);
     gain(&outbox->waiting[FLOW_BULK], shelved);
     flow_place(outbox, flow);
@@ -46,11 +54,10 @@ static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t 
 {
     uint64_t count = flow->shelved.messages;
     if (count > 0)
-        outbox->shelf->erase_after(outbox->context, flow->number, flow->shelved_after_id);
+        outbox->shelf->erase(outbox->context, flow->number, flow->shelved_after_id, before_id - 1);
     flow_forget(outbox, flow, flow->shelved);
     flow->shelved = flow->unfetched = (struct tally){0};
     flow->shelved_after_id = before_id - 1;
-    flow->next_is_big = false;
 
     struct parcel *parcel, *next;
     DL_FOREACH_SAFE (flow->parcels, parcel, next) {
@@ -60,16 +67,22 @@ static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t 
         flow_leave_memory(outbox, parcel);
         flow_forget(outbox, flow, one(parcel));
         if (parcel->stored)
-            outbox->shelf->erase(outbox->context, parcel->id);
+            outbox->shelf->erase(outbox->context, flow->number, parcel->id - 1, parcel->id);
         parcel_free(parcel);
         count++;
     }
     return count;
 }
 
+static bool is_short(const struct outbox *outbox, const struct flow *flow)
+{
+    return waiting_in(flow).bytes <= outbox->live_flow_bytes &&
+           (waiting_in(flow).messages <= LIVE_FLOW_MESSAGES || !(flow->bulk || flow->held));
+}
+
 static bool stays_live(const struct outbox *outbox, const struct flow *flow, const struct arrival *arrival)
 {
-    return outbox->online && !arrival->large && (!flow || waiting_in(flow).bytes <= outbox->live_flow_bytes);
+    return outbox->online && !arrival->large && (!flow || is_short(outbox, flow));
 }
 
 static uint64_t choose_key(const struct outbox *outbox, const struct arrival *arrival)
@@ -96,12 +109,12 @@ static void clear_live_lane(struct outbox *outbox)
 
 static bool belongs_in_memory(const struct outbox *outbox, const struct parcel *parcel)
 {
-    if (!outbox->online || parcel->flow->shelved.messages || parcel->flow->fetching)
+    const struct flow *flow = parcel->flow;
+    if (!outbox->online || flow->shelved.messages || flow->fetching || parcel->body->source)
         return false;
-    if (!parcel->flow->bulk && !parcel->flow->urgent)
-        return true;
-    bool has_room = is_big(parcel) ? outbox->big_count < BIG_IN_MEMORY : outbox->small_bytes < READY_BYTES;
-    return has_room && outbox->shelf->memory_to_spare(outbox->context);
+    bool live = !flow->bulk && !flow->urgent;
+    return (live || (outbox->ready_bytes < READY_BYTES && flow->ready_bytes < READY_BYTES)) &&
+           outbox->shelf->can_spare(outbox->context, 0, live);
 }
 
 int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct arrival *arrival)
@@ -116,19 +129,24 @@ int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct ar
     flow->urgent = arrival->urgent && !flow_is_shared(flow);
     flow_set_bulk(outbox, flow, !flow->urgent && !stays_live(outbox, flow, arrival));
     flow_enlist(&flow->live, flow->bulk || flow->urgent ? NULL : &outbox->live, false);
-    gain(&outbox->all, one(parcel));
-    gain(&outbox->waiting[lane_of(flow)], one(parcel));
 
     parcel->flow = flow;
     bool in_memory = belongs_in_memory(outbox, parcel);
     parcel->stored = arrival->durable || !in_memory;
-    if (parcel->stored)
-        outbox->shelf->put(outbox->context, parcel);
+    if (parcel->stored && !outbox->shelf->put(outbox->context, parcel)) {
+        flow_place(outbox, flow);
+        return -1 - (int64_t)replaced;
+    }
+    gain(&outbox->all, one(parcel));
+    gain(&outbox->waiting[lane_of(flow)], one(parcel));
+    flow->last_id = parcel->id;
+    authors_note(&flow->authors, parcel->author, parcel->id, flow->first_id);
     if (in_memory) {
         flow->shelved_after_id = parcel->id;
         flow_enter_memory(outbox, parcel, false);
     } else {
         gain(&flow->shelved, one(parcel));
+        flow_note_expiry(outbox, flow, parcel->expires_at_s);
         parcel_free(parcel);
     }
     outbox->changes++;
@@ -143,26 +161,15 @@ bool outbox_may_hold(const struct outbox *outbox, uint64_t key, uint64_t id)
     return (backlog && id >= backlog->first_id) || (ahead && id >= ahead->first_id);
 }
 
-/* No waiting message of the flow has a lower id. */
-static uint64_t oldest_waiting(const struct flow *flow)
-{
-    if (flow->slicing)
-        return flow->first_id;
-    return flow->parcels ? flow->parcels->id : flow->shelved.messages ? flow->shelved_after_id + 1 : UINT64_MAX;
-}
-
 static void release_wills(struct outbox *outbox)
 {
     bool idle = !outbox->lists[FLOWS_READY + FLOW_BULK] && !outbox->fetch_count && !outbox->slicing_count;
-    if (outbox->changes == 0 || (!idle && outbox->changes * FLOWS_PER_CHANGE < HASH_COUNT(outbox->flows)))
+    if (outbox->changes == 0 || (!idle && outbox->changes * WILLS_PER_CHANGE < outbox->waiting_wills))
         return;
-    outbox->changes = 0;
-    uint64_t oldest = UINT64_MAX;
-    for (const struct flow *flow = outbox->flows; flow; flow = flow->hh.next)
-        oldest = least(oldest, oldest_waiting(flow));
-    outbox->left_through_id = oldest > 0 ? oldest - 1 : 0;
+    outbox->changes = outbox->waiting_wills = 0;
     struct flow_link *link, *next;
     DL_FOREACH_SAFE (outbox->lists[FLOWS_BEHIND], link, next) {
+        outbox->waiting_wills++;
         flow_place(outbox, link->flow);
     }
 }
@@ -173,12 +180,27 @@ struct parcel *outbox_peek(struct outbox *outbox, enum flow_lane lane)
         if (outbox->lists[FLOWS_BEHIND])
             release_wills(outbox);
         struct flow_link *link = outbox->lists[FLOWS_READY + lane];
-        if (!link)
-            return NULL;
-        if (link->flow->parcels->after_id <= outbox->left_through_id)
-            return link->flow->parcels;
-        flow_place(outbox, link->flow);
+        if (link && link->flow->parcels->after_id)
+            flow_place(outbox, link->flow);
+        if (link == outbox->lists[FLOWS_READY + lane])
+            return link ? link->flow->parcels : NULL;
     }
+}
+
+void outbox_hold(struct outbox *outbox, uint64_t number, bool held)
+{
+    struct flow *flow = number < outbox->number_capacity ? outbox->numbered[number] : NULL;
+    if (!flow || flow->held == held)
+        return;
+    flow->held = held;
+    outbox->ready_bytes += held ? -flow->ready_bytes : flow->ready_bytes;
+    flow_place(outbox, flow);
+}
+
+void outbox_release_all(struct outbox *outbox)
+{
+    for (struct flow *flow = outbox->flows; flow; flow = flow->hh.next)
+        outbox_hold(outbox, flow->number, false);
 }
 
 void outbox_take(struct outbox *outbox, struct parcel *parcel)
@@ -210,7 +232,6 @@ void outbox_take_to_slice(struct outbox *outbox, struct parcel *parcel)
 {
     parcel->begun = parcel->flow->slicing = true;
     outbox->slicing_count++;
-    outbox->big_count += is_big(parcel);
     outbox_take(outbox, parcel);
 }
 
@@ -218,7 +239,7 @@ void outbox_sliced(struct outbox *outbox, struct parcel *parcel)
 {
     parcel->flow->slicing = false;
     outbox->slicing_count--;
-    outbox->big_count -= is_big(parcel);
+    windows_drop(parcel->body);
     outbox->changes++;
     flow_place(outbox, parcel->flow);
 }
@@ -243,7 +264,7 @@ void outbox_put_back(struct outbox *outbox, struct parcel *parcel)
     /* The flow may have turned live behind a large message, which can only resume in its own lane. */
     if (!flow->urgent && (parcel->begun || waiting_in(flow).bytes > outbox->live_flow_bytes))
         flow_set_bulk(outbox, flow, true);
-    outbox->left_through_id = least(outbox->left_through_id, parcel->id - 1);
+    outbox->recalls++;
     outbox->changes++;
     flow_enlist(&flow->turn, &outbox->lists[FLOWS_READY + lane_of(flow)], true);
     flow_place(outbox, flow);
@@ -253,7 +274,7 @@ void outbox_finish(struct outbox *outbox, struct parcel *parcel)
 {
     struct flow *flow = parcel->flow;
     if (parcel->stored)
-        outbox->shelf->erase(outbox->context, parcel->id);
+        outbox->shelf->erase(outbox->context, flow->number, parcel->id - 1, parcel->id);
     lose(&outbox->all, one(parcel));
     if (--flow->taken == 0)
         flow->first_id = parcel->id + 1;

@@ -13,9 +13,11 @@
 #pragma once
 
 #include "outbox/parcel.h"
+#include "sched/authors.h"
+#include "segment/purse.h"
 
-/* A message above this size is fetched by itself, and only two of them are in memory at a time. */
-#define OUTBOX_BIG_BYTES (256 << 10)
+/* Long past, so that the shelf is asked. */
+#define EXPIRY_UNKNOWN 1
 
 /* Where a flow waits. */
 enum flow_list {
@@ -23,7 +25,7 @@ enum flow_list {
     FLOWS_PARKED = FLOWS_READY + FLOW_LANES,  /* For each lane: until its sliced message is done */
     FLOWS_BEHIND = FLOWS_PARKED + FLOW_LANES, /* A Will, until its client's messages have left */
     FLOWS_HUNGRY,                             /* For a fetch */
-    FLOWS_HUNGRY_BIG,
+    FLOWS_HELD,                               /* For the far end's subscribers */
     FLOW_LISTS,
 };
 
@@ -36,9 +38,14 @@ struct flow_link {
 struct flow {
     uint64_t key;
     uint32_t number; /* Its name on the wire and on the shelf */
-    bool bulk, urgent, slicing, unparked, fetching, fetching_big, next_is_big;
+    bool bulk, urgent, slicing, unparked, fetching;
+    bool held;         /* By the far end, for as long as it is bulk */
     uint64_t first_id; /* No message before this one is left */
-    uint64_t taken;    /* Messages that are out with the sender */
+    uint64_t last_id;
+    int64_t next_expiry_s; /* None on the shelf expires sooner; 0 for never */
+    size_t ready_bytes;    /* What its parcels take */
+    struct authors authors;
+    uint64_t taken; /* Messages that are out with the sender */
     struct parcel *parcels;
     struct tally in_memory;
     struct tally shelved; /* Only there: all that it has above `shelved_after_id` */
@@ -48,21 +55,27 @@ struct flow {
     UT_hash_handle hh;
 };
 
-/* The shelf does these in the order asked. It answers `fetch` later, through outbox_fetched(). */
+struct window;
+
+/* The shelf does these in the order asked. Those that return false have run out of memory. */
 struct shelf {
-    void (*put)(void *context, const struct parcel *parcel);
-    void (*erase)(void *context, uint64_t id);
-    void (*erase_after)(void *context, uint32_t flow, uint64_t id);
-    /* Wanted: the flow's messages after `id` until they make `bytes`, stopping before a big one; or just a big one. */
-    void (*fetch)(void *context, uint32_t flow, uint64_t id, size_t bytes, bool big);
-    /* Whether the broker can spare memory for messages that are not needed yet. */
-    bool (*memory_to_spare)(void *context);
+    bool (*put)(void *context, const struct parcel *parcel);
+    void (*erase)(void *context, uint32_t flow, uint64_t after_id, uint64_t through_id);
+    /* Wanted: what the flow has shelved by now, until it makes `bytes`. With 0, only to hear what has expired.
+     * The answer comes later, through outbox_fetched(). */
+    bool (*fetch)(void *context, const struct flow *flow, size_t bytes);
+    /* Has the window's job run, and then calls window_done(). */
+    void (*read)(void *context, struct window *window);
+    /* Whether the broker can spare this much memory, which is `needed` to go on or else merely useful. */
+    bool (*can_spare)(void *context, size_t bytes, bool needed);
 };
 
 struct outbox {
     const struct shelf *shelf;
     void *context;
     bool online;
+    bool starved;           /* Of memory. Clear it and try again in a while. */
+    struct purse *purse;    /* For the flows */
     size_t live_flow_bytes; /* A flow with more than this waiting is a backlog */
     size_t live_bytes;      /* And so are all live flows, when together they have more than this */
 
@@ -75,12 +88,13 @@ struct outbox {
 
     struct tally all; /* Waiting or taken */
     struct tally waiting[FLOW_LANES];
-    size_t small_bytes; /* Waiting in memory */
-    size_t big_count;   /* Waiting in memory, or being sliced */
+    size_t ready_bytes; /* In memory, and not held */
     size_t fetch_count; /* Under way */
     size_t slicing_count;
-    size_t changes;           /* Since the Wills were last looked at */
-    uint64_t left_through_id; /* No message up to this one waits */
+    size_t changes;        /* Since the Wills were last looked at */
+    size_t waiting_wills;  /* As of then */
+    uint32_t recalls;      /* Counts the messages that were put back */
+    int64_t next_expiry_s; /* Of all flows */
 };
 
 /* How a new message is to be treated. */
@@ -92,18 +106,14 @@ struct arrival {
     bool durable;     /* It goes on the shelf in any case */
 };
 
-enum fetch_end {
-    FETCH_MORE,
-    FETCH_BIG_NEXT,
-    FETCH_EXHAUSTED,
-};
-
 /* Frees all, and leaves the shelf as it is. Nothing may be out with the sender, and no fetch may be answered. */
 void outbox_clear(struct outbox *outbox);
 /* Adds a flow that is on the shelf from an earlier run. Returns false if out of memory. */
-bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved);
+bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved, uint64_t last_id,
+                    const struct authors *authors);
 
-/* Takes a message whose id is above all before it. Returns how many it replaced, or -1 if out of memory. */
+/* Takes a message whose id is above all before it. Returns how many it replaced, or if out of memory -1 less that many.
+ */
 int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct arrival *arrival);
 /* Whether the message with this key and id may still be here. */
 bool outbox_may_hold(const struct outbox *outbox, uint64_t key, uint64_t id);
@@ -125,11 +135,19 @@ void outbox_put_back(struct outbox *outbox, struct parcel *parcel);
 /* A taken message is done with, and is freed. */
 void outbox_finish(struct outbox *outbox, struct parcel *parcel);
 
+/* The far end wants no more of this flow's backlog for now, or does again. */
+void outbox_hold(struct outbox *outbox, uint64_t number, bool held);
+void outbox_release_all(struct outbox *outbox);
+
 /* Asks the shelf for what will be needed soon. */
 void outbox_prefetch(struct outbox *outbox);
 /* One message of an answer, which the outbox now owns. */
 void outbox_fetched(struct outbox *outbox, uint32_t number, struct parcel *parcel);
-/* The end of an answer. Returns how many messages the shelf has lost. */
-uint64_t outbox_fetch_ended(struct outbox *outbox, uint32_t number, enum fetch_end end);
+/* After those: the shelf no longer has so many of what it was asked for. Returns how many that makes. */
+uint64_t outbox_fetch_lost(struct outbox *outbox, uint32_t number, struct tally lost);
+/* The end of an answer, which may say when the next of the others expires. */
+void outbox_fetch_ended(struct outbox *outbox, uint32_t number, int64_t next_expiry_s);
+/* Has the shelf erase what has expired. It is due after `next_expiry_s`. */
+void outbox_expire(struct outbox *outbox, int64_t now_s);
 /* Moves all that waits in memory to the shelf. */
 void outbox_shelve(struct outbox *outbox);

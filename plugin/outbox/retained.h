@@ -8,7 +8,11 @@
 
 #include <uthash.h>
 
-/* 100 bytes each. Further topics are treated as Mosquitto treats them. */
+#include "segment/purse.h"
+
+/* With malloc's share, and the journal's fact. */
+#define RETAINED_BYTES 320
+/* Further topics are treated as Mosquitto treats them. */
 #define RETAINED_MAX_TOPICS 250000
 
 struct retained {
@@ -20,6 +24,6 @@ struct retained {
 
 struct retained *retained_find(struct retained *table, uint64_t key);
 /* Returns NULL if the table is full, or memory is out. */
-struct retained *retained_find_or_add(struct retained **table, uint64_t key);
-void retained_remove(struct retained **table, struct retained *entry);
-void retained_clear(struct retained **table);
+struct retained *retained_find_or_add(struct retained **table, uint64_t key, struct purse *purse);
+void retained_remove(struct retained **table, struct retained *entry, struct purse *purse);
+void retained_clear(struct retained **table, struct purse *purse);

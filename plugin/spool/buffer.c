@@ -62,6 +62,10 @@ static void unlist(struct spool *spool, struct spool_buffer *buffer)
 
 void buffer_close(struct spool *spool, struct spool_buffer *buffer)
 {
+    if (buffer->holders > 0) {
+        buffer->holders--;
+        return;
+    }
     buffer->closed = true;
     if (spool->write.busy && spool->write.buffer == buffer)
         return;

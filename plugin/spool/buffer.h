@@ -22,6 +22,7 @@ struct spool_buffer {
     uint32_t claimed_pages; /* Those that count against the spool */
     uint32_t stored_pages;
     uint64_t charged_bytes; /* Against the budget */
+    uint32_t holders;       /* Each closes it too, and the last frees it */
     bool passing;           /* Its owner moves the payload elsewhere once it is whole */
     bool closed;            /* But still being written */
 };

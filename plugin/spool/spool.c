@@ -227,6 +227,17 @@ void spool_batch_write(struct spool *spool)
     spool_start_write(spool, run, spool->write.length, NULL);
 }
 
+void spool_hold(struct spool *spool, const uint8_t *address, size_t length)
+{
+    address -= CHECKSUM_BYTES;
+    for (const uint8_t *end = address + framed_bytes(length); address < end;) {
+        uint32_t number = page_at(&spool->pages, address);
+        size_t count = least((size_t)(end - address), (size_t)(page_address(&spool->pages, number + 1) - address));
+        spool->pages.table[number].live_bytes += (uint32_t)count;
+        address += count;
+    }
+}
+
 void spool_release(struct spool *spool, const uint8_t *address, size_t length)
 {
     cache_forget_payload(&spool->cache, (struct payload_span){address, length});

@@ -92,6 +92,8 @@ bool spool_batch_begin(struct spool *spool, size_t first_length);
 /* Returns NULL if it does not fit. */
 struct spool_piece *spool_batch_add(struct spool *spool, struct spool_piece piece);
 void spool_batch_write(struct spool *spool);
+/* Keeps a payload through one more spool_release(). */
+void spool_hold(struct spool *spool, const uint8_t *address, size_t length);
 /* Frees a payload at the address that its piece was given. */
 void spool_release(struct spool *spool, const uint8_t *address, size_t length);
 

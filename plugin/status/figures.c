@@ -180,6 +180,8 @@ const struct figure bridge_table[] = {
      "Sliced messages that went on after a cut."},
     {"resets", BRIDGE(counters.resets), "lanes_bridge_resets_total", NULL,
      "Times that the far end had lost its state."},
+    {"rewinds", BRIDGE(counters.rewinds), "lanes_bridge_rewinds_total", NULL,
+     "Times that this broker's journal proved to be restored or copied, so that what waited was sent again."},
     {"timeouts", BRIDGE(counters.timeouts), "lanes_bridge_timeouts_total", NULL,
      "Times that the far end did not answer."},
     {"protocol/errors", BRIDGE(counters.protocol_errors), "lanes_bridge_protocol_errors_total", NULL,

@@ -4,11 +4,11 @@
 #include <stddef.h>
 #include <uthash.h>
 
-#include "bridge/figures.h"
 #include "catchup/counters.h"
 #include "memory/figures.h"
 #include "session/counters.h"
 #include "status/history.h"
+#include "wire/figures.h"
 
 /* MQTT allows ids and topics of 64 KB. A report shows this much, twice what AWS IoT allows in a client id. */
 #define NAME_MAX_BYTES 256

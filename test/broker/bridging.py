@@ -179,7 +179,8 @@ class Hello:
 class FarEnd:
     """Connects to a broker as a bridge would. Its state outlives its connections."""
 
-    def __init__(self, broker: Broker, client_id: str = "far", stream: int = 77) -> None:
+    def __init__(self, broker: Broker, client_id: str = "far", stream: int = 77, extended: bool = False) -> None:
+        self.extension = [0x4C, *[0] * 7] if extended else []
         self.broker, self.client_id, self.stream = broker, client_id, stream
         self.delivered: list[Record] = []
         self.seen_ids: list[int] = []
@@ -199,7 +200,19 @@ class FarEnd:
             held = [self._partials.get(lane, Record()) for lane in range(2)]
             positions = [value for record in held for value in (record.id, 0, len(record.payload))]
             self.send(
-                numbers(HELLO, 1, self.stream, self.connections, 2**20, 1000, self._their_stream, 0, 0, *positions)
+                numbers(
+                    HELLO,
+                    1,
+                    self.stream,
+                    self.connections,
+                    2**20,
+                    1000,
+                    self._their_stream,
+                    0,
+                    0,
+                    *positions,
+                    *self.extension,
+                )
             )
         reader = Reader(self.client.receive().payload)
         assert reader.number() == HELLO

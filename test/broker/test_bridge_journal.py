@@ -113,12 +113,13 @@ def test_an_older_copy_of_the_journal_loses_no_new_message(start_broker, tmp_pat
     edge = start_broker(connection(cloud.port, "topic m/# out 1"), spool_dir=tmp_path / "spool")
     assert through_the_end(subscriber, edge.connect()) == []
     edge.stop()
-    shutil.copy(tmp_path / "spool" / JOURNAL, tmp_path)
+    shutil.copytree(tmp_path / "spool", tmp_path / "copy")
     for _ in range(3):
         edge.start()
         assert through_the_end(subscriber, edge.connect()) == []
         edge.stop()
-    shutil.copy(tmp_path / JOURNAL, tmp_path / "spool")
+    shutil.rmtree(tmp_path / "spool")
+    shutil.copytree(tmp_path / "copy", tmp_path / "spool")
     edge.start()
     assert through_the_end(subscriber, edge.connect()) == []
 
@@ -149,7 +150,7 @@ def test_the_journal_counts_against_the_spool_limit_and_shrinks_again(make_broke
     cloud.start()
     wait_settled(edge)
     edge.broker.stop()
-    assert (tmp_path / JOURNAL).stat().st_size < 8_000_000
+    assert sum(file.stat().st_size for file in tmp_path.glob("lanes-*")) < 1_000_000
 
 
 def test_a_refused_message_can_be_read_from_the_journal(start_broker, tmp_path):
@@ -170,12 +171,14 @@ def test_a_journal_that_cannot_be_used_stops_the_start_and_is_left_alone(make_br
         start_broker(spool_dir=tmp_path)
     edge.stop()
     with contextlib.closing(sqlite3.connect(tmp_path / JOURNAL)) as journal:
-        journal.execute("PRAGMA user_version = 2")
-    for content, cause in (((tmp_path / JOURNAL).read_bytes(), "not version 1"), (b"x" * 9000, "not a database")):
+        journal.execute("PRAGMA user_version = 3")
+    for content, cause in (((tmp_path / JOURNAL).read_bytes(), "not version 1 or 2"), (b"x" * 9000, "not a database")):
         (tmp_path / JOURNAL).write_bytes(content)
         with pytest.raises(StartFailed, match=cause):
             edge.start()
         assert (tmp_path / JOURNAL).read_bytes() == content
+        for segment in tmp_path.glob("lanes-journal-*.log"):
+            segment.unlink()
 
 
 class Ledger:
@@ -247,8 +250,14 @@ def test_an_edge_that_is_killed_again_and_again_delivers_exactly_once(start_brok
         edge.broker.restart(kill=True)
     wait_until(lambda: figure(edge, "up"), "the bridge")
     wait_settled(edge)
-    cloud.connect().publish("m/end", bytes(30_000))
-    ledger.check([(message.topic, message.payload) for message in subscriber.receive_through("m/end")[:-1]])
+    # Topics may overtake each other, so each gets an end.
+    for topic in range(4):
+        cloud.connect().publish(f"m/{topic}", "end")
+    received = []
+    for _ in range(4):
+        while (message := subscriber.receive()).payload != b"end":
+            received.append((message.topic, message.payload))
+    ledger.check(received)
 
 
 @pytest.mark.parametrize("limits", [{"spool_limit": "2MB"}, {"spool_limit": "0", "memory_budget": "4MB"}], ids=str)

@@ -188,3 +188,12 @@ def test_the_program_records_its_input(start_broker, database, tmp_path):
             program.kill()
     assert received == [("d/a", b"1"), ("d/b", b"3 4"), ("d/c", b"")]
     assert (program.returncode, errors.partition(b":")[0]) == (1, b"Line 3 is not recorded")
+
+
+def test_a_record_that_the_broker_refuses_stops_no_other(start_broker, database):
+    broker = start_broker()
+    subscriber = watcher(broker)
+    record_offline(database, [*records(1, 2), Record("d/dev", b"3", time_ms=2**62), *records(4, 5)])
+    with online(broker, database) as device:
+        assert sorted(numbers(subscriber, 4)) == [1, 2, 4, 5]
+        assert device.wait_caught_up(PATIENCE_S)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bridge/receiver.h"
-#include "bridge/sender.h"
+#include "wire/receiver.h"
+#include "wire/sender.h"
 
 #define LARGEST_BUFFER 4096
 
@@ -77,9 +77,9 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     *ids |= 1U << parcel->id;
 }
 
-static bool memory_to_spare(void *context)
+static bool can_spare(void *context, size_t bytes, bool needed)
 {
-    (void)context;
+    (void)context, (void)bytes, (void)needed;
     return true;
 }
 
@@ -87,9 +87,8 @@ static void fill(struct outbox *outbox, size_t *body_bytes)
 {
     for (uint64_t id = 1; id <= 6; id++) {
         struct carried_message message = {.topic = {(const uint8_t *)"t", 1}, .payload = {answer, id % 3 * 700}};
-        struct parcel *parcel = calloc(1, sizeof(*parcel));
+        struct parcel *parcel = parcel_new(&(struct parcel){id, .body = body_of(body_bytes, &message)});
         require(parcel);
-        *parcel = (struct parcel){id, .body = body_of(body_bytes, &message)};
         require(outbox_add(outbox, parcel, &(struct arrival){.key = 1000 + id % 2, .large = id % 2}) == 0);
     }
 }
@@ -102,7 +101,7 @@ static void require_sound(const struct wire_writer *writer, size_t frame_max_byt
 
 static void forget_published(const struct receiver *receiver)
 {
-    memset(published, 0, receiver->mark_count * sizeof(*published));
+    memset(published, 0, receiver->known->mark_count * sizeof(*published));
 }
 
 static void connect_anew(struct receiver *receiver, struct sender *sender, const struct wire_hello *hello)
@@ -110,7 +109,7 @@ static void connect_anew(struct receiver *receiver, struct sender *sender, const
     struct wire_hello ours = {0};
     receiver_settle(receiver, receiver->received, 0);
     receiver_greet(receiver, &ours);
-    if (hello->stream != receiver->stream)
+    if (hello->stream != receiver->known->stream)
         forget_published(receiver);
     receiver_greeted(receiver, hello);
     sender_greeted(sender, hello, 1, 1);
@@ -118,9 +117,9 @@ static void connect_anew(struct receiver *receiver, struct sender *sender, const
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct receiver_hooks receiver_hooks = {check, publish, allocate, release, marked};
+    static const struct receiver_hooks receiver_hooks = {check, publish, allocate, release, .marked = marked};
     static const struct sender_hooks sender_hooks = {prepare, finished};
-    static const struct shelf shelf = {.memory_to_spare = memory_to_spare};
+    static const struct shelf shelf = {.can_spare = can_spare};
     static const struct wire_hello plain = {1, 1, 1, WIRE_PACKET_MIN_BYTES, .room = 2};
     struct bridge_counters counters = {0};
     unsigned finished_ids = 0;

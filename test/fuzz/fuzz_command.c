@@ -49,6 +49,12 @@ static bool change_settings(void *changes, const char *clientid, const struct se
     return true;
 }
 
+static const char *back_up(void *context, const char *path, const char *correlation)
+{
+    (void)context, (void)path, (void)correlation;
+    return "No journal.";
+}
+
 static uint64_t release(void *changes, const char *clientid)
 {
     assert(!clientid || has_client(NULL, clientid));
@@ -58,8 +64,8 @@ static uint64_t release(void *changes, const char *clientid)
 static void check(const char *request, size_t bytes)
 {
     int changes = 0;
-    const struct command_target target = {&changes,       has_client,      take_snapshot,
-                                          write_settings, change_settings, release};
+    const struct command_target target = {&changes,        has_client, take_snapshot, write_settings,
+                                          change_settings, release,    back_up};
     char *text = command_run(&target, request, bytes);
     cJSON *tree = cJSON_ParseWithOpts(text, NULL, true);
     const cJSON *responses = cJSON_GetObjectItem(tree, "responses");

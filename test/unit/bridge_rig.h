@@ -11,8 +11,8 @@
 
 #include <cmocka.h>
 
-#include "bridge/receiver.h"
-#include "bridge/sender.h"
+#include "wire/receiver.h"
+#include "wire/sender.h"
 
 enum {
     RIG_MESSAGES = 40000,
@@ -36,13 +36,11 @@ struct step {
     enum {
         PUT,
         ERASE,
-        ERASE_AFTER,
         FETCH
     } kind;
     uint32_t flow;
-    uint64_t id;
+    uint64_t id, through_id;
     size_t bytes;
-    bool big;
 };
 
 struct path {
@@ -91,14 +89,14 @@ static inline struct parcel *rig_parcel(struct rig *rig, uint64_t id)
 {
     const struct record *record = &rig->records[id];
     uint8_t *payload = malloc(record->bytes + 1);
-    struct parcel *parcel = calloc(1, sizeof(*parcel));
-    if (!payload || !parcel)
+    if (!payload)
         abort();
     for (size_t i = 0; i < record->bytes; i++)
         payload[i] = rig_byte(id, i);
     const uint8_t topic[2] = {(uint8_t)('a' + record->topic / 26), (uint8_t)('a' + record->topic % 26)};
     struct carried_message message = {.topic = {topic, sizeof(topic)}, .payload = {payload, record->bytes}};
-    *parcel = (struct parcel){id, record->after_id, .qos = 1, .body = body_of(&rig->body_bytes, &message)};
+    struct parcel *parcel =
+        parcel_new(&(struct parcel){id, record->after_id, .qos = 1, .body = body_of(&rig->body_bytes, &message)});
     free(payload);
     return parcel;
 }
@@ -114,50 +112,40 @@ static inline void rig_ask(struct rig *rig, struct step step)
     rig->steps[rig->step_count++] = step;
 }
 
-static inline void rig_put(void *context, const struct parcel *parcel)
+static inline bool rig_put(void *context, const struct parcel *parcel)
 {
     struct rig *rig = context;
     rig->records[parcel->id].key = parcel->flow->key;
     rig_ask(rig, (struct step){PUT, parcel->flow->number, .id = parcel->id});
+    return true;
 }
 
-static inline void rig_erase(void *rig, uint64_t id)
+static inline void rig_erase(void *rig, uint32_t flow, uint64_t after_id, uint64_t through_id)
 {
-    rig_ask(rig, (struct step){ERASE, .id = id});
+    rig_ask(rig, (struct step){ERASE, flow, after_id, .through_id = through_id});
 }
 
-static inline void rig_erase_after(void *rig, uint32_t flow, uint64_t id)
+static inline bool rig_fetch(void *rig, const struct flow *flow, size_t bytes)
 {
-    rig_ask(rig, (struct step){ERASE_AFTER, flow, .id = id});
+    rig_ask(rig, (struct step){FETCH, flow->number, flow->shelved_after_id, flow->last_id, bytes});
+    return true;
 }
 
-static inline void rig_fetch(void *rig, uint32_t flow, uint64_t id, size_t bytes, bool big)
+static inline bool rig_can_spare(void *context, size_t bytes, bool needed)
 {
-    rig_ask(rig, (struct step){FETCH, flow, id, bytes, big});
-}
-
-static inline bool rig_memory_to_spare(void *context)
-{
-    return ((struct rig *)context)->body_bytes < 2 << 20;
+    return needed || ((struct rig *)context)->body_bytes + bytes < 2 << 20;
 }
 
 static inline void rig_answer(struct rig *rig, struct step step)
 {
-    enum fetch_end end = FETCH_EXHAUSTED;
     size_t bytes = 0;
-    for (uint64_t id = step.id + 1; id < rig->next_id && end == FETCH_EXHAUSTED; id++) {
-        const struct record *record = &rig->records[id];
-        bool big = rig_stored_bytes(record) > OUTBOX_BIG_BYTES;
-        if (!record->on_shelf || record->flow != step.flow)
-            continue;
-        if (bytes >= step.bytes || (big && (bytes > 0 || !step.big))) {
-            end = big ? FETCH_BIG_NEXT : FETCH_MORE;
-        } else {
-            bytes += big ? step.bytes : rig_stored_bytes(record);
+    for (uint64_t id = step.id + 1; id <= step.through_id && bytes < step.bytes; id++) {
+        if (rig->records[id].on_shelf && rig->records[id].flow == step.flow) {
+            bytes += rig_stored_bytes(&rig->records[id]);
             outbox_fetched(&rig->outbox, step.flow, rig_parcel(rig, id));
         }
     }
-    assert_int_equal(outbox_fetch_ended(&rig->outbox, step.flow, end), 0);
+    outbox_fetch_ended(&rig->outbox, step.flow, 0);
 }
 
 static inline void rig_commit(struct rig *rig)
@@ -166,12 +154,11 @@ static inline void rig_commit(struct rig *rig)
         struct step step = rig->steps[i];
         if (step.kind == FETCH) {
             rig_answer(rig, step);
-        } else if (step.kind == ERASE_AFTER) {
-            for (uint64_t id = step.id + 1; id < rig->next_id; id++)
+        } else if (step.kind == ERASE) {
+            for (uint64_t id = step.id + 1; id <= step.through_id; id++)
                 rig->records[id].on_shelf &= rig->records[id].flow != step.flow;
         } else {
-            rig->records[step.id].on_shelf = step.kind == PUT;
-            rig->records[step.id].acknowledged |= step.kind == PUT;
+            rig->records[step.id].on_shelf = rig->records[step.id].acknowledged = true;
             rig->records[step.id].flow = step.flow;
         }
     }
@@ -230,12 +217,12 @@ static inline void rig_release(void *context, enum flow_lane lane)
 
 static inline void rig_marked(void *context, uint32_t flow, uint64_t id)
 {
-    assert_int_equal(((struct rig *)context)->receiver.marks[flow], id);
+    assert_int_equal(((struct rig *)context)->receiver.known->marks[flow], id);
 }
 
 static inline void rig_start_sender(struct rig *rig)
 {
-    static const struct shelf shelf = {rig_put, rig_erase, rig_erase_after, rig_fetch, rig_memory_to_spare};
+    static const struct shelf shelf = {rig_put, rig_erase, rig_fetch, NULL, rig_can_spare};
     static const struct sender_hooks hooks = {rig_prepare, rig_finished};
     rig->outbox = (struct outbox){&shelf, rig, .live_flow_bytes = 32 << 10, .live_bytes = 64 << 10};
     rig->sender = (struct sender){&hooks, rig, &rig->sent, &rig->outbox, .small_bytes = 10 << 10};
@@ -243,7 +230,8 @@ static inline void rig_start_sender(struct rig *rig)
 
 static inline struct rig *rig_new(uint64_t seed, double rate_bytes_per_s, duration_t delay)
 {
-    static const struct receiver_hooks hooks = {rig_check, rig_publish, rig_allocate, rig_release, rig_marked};
+    static const struct receiver_hooks hooks = {rig_check, rig_publish, rig_allocate, rig_release,
+                                                .marked = rig_marked};
     struct rig *rig = calloc(1, sizeof(*rig));
     if (!rig)
         abort();
@@ -318,7 +306,7 @@ static inline void rig_cut(struct rig *rig)
 
 static inline void rig_connect(struct rig *rig)
 {
-    struct wire_hello theirs = {.known_stream = rig->receiver.stream, .room = rig->room};
+    struct wire_hello theirs = {.room = rig->room};
     struct wire_hello ours = {.stream = RIG_STREAM, .connection = ++rig->connection};
     theirs.packet_max_bytes = rig->packet_max_bytes;
     receiver_settle(&rig->receiver, rig->receiver.received, rig->now);
@@ -345,8 +333,10 @@ static inline void rig_kill(struct rig *rig)
         tallies[record->flow].bytes += rig_stored_bytes(record);
         keys[record->flow] = record->key;
     }
+    const struct authors anyone = {.others = UINT64_MAX, .others_last_id = rig->next_id - 1};
     for (uint32_t flow = 0; flow < 2 * RIG_TOPICS; flow++)
-        assert_true(!tallies[flow].messages || outbox_restore(&rig->outbox, flow, keys[flow], tallies[flow]));
+        assert_true(!tallies[flow].messages ||
+                    outbox_restore(&rig->outbox, flow, keys[flow], tallies[flow], rig->next_id - 1, &anyone));
 }
 
 static inline bool rig_socket_is_full(const struct rig *rig)
@@ -390,7 +380,7 @@ static inline void rig_free(struct rig *rig)
     rig_drain(rig);
     const struct outbox *outbox = &rig->outbox;
     assert_int_equal(outbox->all.bytes + outbox->waiting[FLOW_LIVE].bytes + outbox->waiting[FLOW_BULK].bytes, 0);
-    assert_int_equal(outbox->small_bytes + outbox->big_count + outbox->slicing_count + rig->body_bytes, 0);
+    assert_int_equal(outbox->ready_bytes + outbox->slicing_count + rig->body_bytes, 0);
     for (uint64_t id = 1; id < rig->next_id; id++)
         assert_false(rig->records[id].on_shelf);
     rig_cut(rig);

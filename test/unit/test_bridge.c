@@ -218,7 +218,7 @@ static void test_more_keys_than_flows_keep_their_order(void **state)
         struct parcel *parcel = rig_parcel(rig, 0);
         parcel->id = id;
         struct arrival arrival = {.key = (id % keys + 1) * 0x9E3779B97F4A7C15U};
-        static const struct shelf none = {.memory_to_spare = rig_memory_to_spare};
+        static const struct shelf none = {.can_spare = rig_can_spare};
         rig->outbox.shelf = &none;
         rig->outbox.live_bytes = rig->outbox.live_flow_bytes = SIZE_MAX;
         assert_int_equal(outbox_add(&rig->outbox, parcel, &arrival), 0);

@@ -273,9 +273,18 @@ static void test_a_ledger_full_of_gaps_still_closes(void **state)
 static void test_ignoring_the_credit_does_not_fill_memory(void **state)
 {
     (void)state;
+    size_t charged_bytes = 0;
+    world.host.total_bytes = &charged_bytes;
     world.newest = 100;
     while (!world.refusals)
         send_span(CATCHUP_REP, 0, 1, 100);
+    assert_int_equal(world.last_reason, CATCHUP_BUSY);
+    assert_in_range(charged_bytes, world.device.waiting_bytes, 2 * world.host.budget_bytes + 1000);
+
+    world.host.budget_bytes = CATCHUP_WINDOW_MAX_BYTES;
+    for (world.refusals = 0; !world.refusals;)
+        send_span(CATCHUP_REP, 0, 1, 100);
+    world.host.total_bytes = NULL;
     assert_int_equal(world.last_reason, CATCHUP_NO_CREDIT);
     assert_in_range(world.device.waiting_bytes, CATCHUP_WINDOW_MAX_BYTES, CATCHUP_WINDOW_MAX_BYTES + 4000);
 }

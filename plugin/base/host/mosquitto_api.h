@@ -25,6 +25,8 @@
 #pragma weak mosquitto_client_retained
 #pragma weak mosquitto_intercept_register
 #pragma weak mosquitto_max_packet_size
+#pragma weak mosquitto_client_bridge_terms
+#pragma weak mosquitto_persistence_plugin_file
 #pragma weak mosquitto_carrier_register
 #pragma weak mosquitto_client_close
 #pragma weak mosquitto_client_enqueue

@@ -3,12 +3,13 @@
  *   bridge.c      its lifetime
  *   connection.c  agreeing on the protocol, and one connection from HELLO to its end
  *   out.c, in.c   messages on their way out, and from the far end
+ *   room.c        how fast the far end may send its backlog
  *   stored.c      what the journal keeps of it
  *   report.c      figures and log lines */
 #pragma once
 
-#include "bridge/receiver.h"
-#include "bridge/sender.h"
+#include "bridge/echoes.h"
+#include "bridge/position.h"
 #include "outbox/host/outlet.h"
 
 #define NOTED_TOPIC_BYTES 128
@@ -17,7 +18,12 @@
 struct connection {
     bool agreed, hello_sent, hello_received;
     uint64_t number;
-    uint64_t known_stream; /* Before its HELLO came */
+    uint64_t newest_id, far_newest_id; /* As in the HELLOs */
+    int address;                       /* Which of several it goes to, or -1 */
+    uint32_t flow;                     /* Of the message that is being published */
+    bool rewound;                      /* It is about to be closed, for a new stream to begin */
+    bool republishing;                 /* Retained messages that a restart here has lost */
+    instant_t starved_at;
     instant_t heard_at, acked_at, data_at;
     uint64_t socket_acked_bytes;
     size_t unwanted_bytes; /* Of slices that came with no room for them */
@@ -38,13 +44,18 @@ struct bridge {
 
     /* Stored */
     uint64_t stream, far_run;
+    char *owner;   /* The user name that it belongs to, or NULL */
     bool outgoing; /* It has or had a connection block in this broker */
 
     struct sender sender;
     struct receiver receiver;
     struct connection connection;
     const struct mosquitto *accepted; /* The client whose CONNACK has agreed to the protocol */
-    bool handing_back;
+    struct position position;
+    struct bridge *namesake; /* A ring of those with one client id and different owners */
+    bool displaced;          /* Another's client has had that id since */
+    bool unsaved, has_unsettled_messages;
+    instant_t restored_at;
     unsigned timeouts_in_a_row;
     instant_t offline_at;
     struct timer timer;
@@ -52,8 +63,10 @@ struct bridge {
     struct relay relay;
     struct spool_buffer *buffers[FLOW_LANES];
     struct session *fullest; /* Of those that keep up with its messages */
-    uint64_t needed_commit;  /* For all that has been received */
-    uint64_t settling_commit, settling_frame;
+    struct hold *holds;
+    struct echo *echoes;
+    uint64_t needed_work; /* The journal's group that has the marks of all that has been received */
+    uint64_t settling_work, settling_commit, settling_frame;
     struct bridge *settling_prev, *settling_next;
 
     struct bridge_counters counters;
@@ -77,6 +90,9 @@ struct bridges {
 /* Any session's. */
 struct bridge_part {
     struct session *session;
+    uint64_t delivered; /* As last seen, and when that had changed */
+    instant_t moved_at;
+    uint32_t holds;     /* Flows that are held for it */
     uint32_t followers; /* Bridges that pace their backlog by its queue */
 };
 
@@ -92,8 +108,18 @@ static inline struct bridge *bridge_of(struct outlet *outlet)
          (bridge) = (bridge)->outlet.by_id.next)
 
 /* bridge.c: both return NULL if there can be none. */
-struct bridge *bridge_new(struct lanes *lanes, const char *client_id, int64_t number);
-struct bridge *bridge_for(struct lanes *lanes, const char *client_id);
+struct bridge *bridge_new(struct lanes *lanes, const char *client_id, uint64_t number);
+/* The client's own, which is made if need be. */
+struct bridge *bridge_for(struct lanes *lanes, const struct mosquitto *client);
+/* Likewise, but none is made. */
+struct bridge *bridge_find(struct lanes *lanes, const struct mosquitto *client);
+/* The one that a session with this id feeds, or NULL. */
+struct bridge *bridge_named(struct lanes *lanes, const char *client_id);
+/* The client id has passed to `bridge`, or with NULL to a client that has none. */
+void bridge_claim_name(struct lanes *lanes, const char *client_id, struct bridge *bridge);
+/* Only one with each client id is. */
+bool bridge_is_shown(const struct bridge *bridge);
+bool bridge_set_owner(struct bridge *bridge, const char *username);
 void bridge_free_all(struct lanes *lanes);
 /* Its connection block has been renamed or removed. */
 bool bridge_is_abandoned(const struct bridge *bridge);
@@ -114,19 +140,24 @@ instant_t connection_review(struct bridge *bridge);
 
 /* out.c */
 extern const struct sender_hooks bridge_sender_hooks;
-/* Moves some of the outbox to the session's own queue, for a far end that is an ordinary broker. */
-void bridge_hand_back(struct bridge *bridge);
 
 /* in.c */
 extern const struct receiver_hooks bridge_receiver_hooks;
 const char *incoming_take(struct bridge *bridge, const struct wire_frame *frame);
-void incoming_settle(struct bridge *bridge);
-void incoming_follow(struct relay *relay, struct session *session, const struct entry *entry);
-void incoming_unfollow(struct bridge *bridge);
-uint64_t incoming_room(struct bridge *bridge);
+/* Stores half-received messages, and reads back those of an earlier run. Returns when it is next due. */
+instant_t incoming_review(struct bridge *bridge);
+bool incoming_buffers_have_room(struct bridge *bridge);
+
+/* room.c */
+void room_offered(struct relay *relay, struct session *session, const struct entry *entry);
+/* Releases the flows whose subscribers have caught up. */
+void room_release(struct bridge *bridge);
+/* That subscriber, or with NULL all. */
+void room_forget(struct bridge *bridge, const struct session *session);
+uint64_t room_for_sender(struct bridge *bridge);
 
 /* stored.c: opens the journal, and makes the bridges that are in it. */
-bool bridges_open_journal(struct lanes *lanes);
+bool bridges_open_journal(struct lanes *lanes, bool exists);
 void bridge_save(struct bridge *bridge);
 
 /* report.c */

@@ -6,6 +6,8 @@
 /* While the sender is short of room, the subscribers' queues are looked at this often. */
 #define ROOM_INTERVAL (10 * MILLISECOND)
 #define ROOM_PLENTY 256
+/* How often an outbox that is short of memory tries again, and one that has paused publishers looks for room. */
+#define STARVED_INTERVAL (20 * MILLISECOND)
 /* Each timeout in a row doubles the next, in case the link is just very slow. */
 #define MAX_DOUBLINGS 4
 
@@ -33,9 +35,12 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     if ((received && !lists_our_version(received, WIRE_OFFER)) || !takes_frames(terms.maximum_packet_size) ||
         !takes_frames(mosquitto_max_packet_size()))
         return;
-    struct bridge *bridge = bridge_for(lanes, mosquitto_client_id(client));
+    struct bridge *bridge = bridge_for(lanes, client);
     if (!bridge)
         return;
+    /* What a clean session was given during an attempt that failed has gone with that attempt. */
+    if (!received && terms.clean_start)
+        bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
     if (!mosquitto_property_add_string_pair(properties, MQTT_PROP_USER_PROPERTY, received ? WIRE_ACCEPT : WIRE_OFFER,
                                             WIRE_VERSION))
         bridge->accepted = client;
@@ -65,21 +70,26 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     bridge->accepted = NULL;
     if (terms.clean_start && !terms.bridge_name)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
-    bridge->outgoing = terms.bridge_name != NULL;
+    struct mosquitto_bridge_terms place;
+    mosquitto_client_bridge_terms(session->client, &place);
+    if (agreed && !terms.bridge_name && mosquitto_client_username(session->client))
+        bridge_set_owner(bridge, mosquitto_client_username(session->client));
     outlet_set_terms(&bridge->outlet, !agreed, keep_s_for(lanes, &terms));
     bridge_save(bridge);
     subscriptions_connected(&bridge->outlet, &terms);
 
-    bridge->outlet.outbox.online = true;
+    bridge->outlet.keeper.outbox.online = true;
     bridge->counters.connections++;
     bridge->connection = (struct connection){
         .agreed = agreed,
-        .number = bridge_random(),
-        .known_stream = bridge->receiver.stream,
+        .number = journal_new_connection(lanes->scribe->journal),
+        .newest_id = journal_new_id(lanes->scribe->journal),
+        .address = place.address_count > 1 ? place.address : -1,
         .heard_at = lanes->now,
     };
     if (!agreed) {
         sender_recall(&bridge->sender);
+        position_stop_restoring(&bridge->position);
         receiver_drop_partials(&bridge->receiver);
     }
     bridge_review_soon(bridge);
@@ -91,10 +101,10 @@ void connection_ends(struct session *session)
     struct bridge *bridge = bridge_of(session->outlet);
     if (!bridge)
         return;
-    bridge->outlet.outbox.online = false;
+    bridge->outlet.keeper.outbox.online = false;
     bridge->offline_at = session->lanes->now;
     bridge->connection = (struct connection){0};
-    incoming_unfollow(bridge);
+    room_forget(bridge, NULL);
     if (bridge->outlet.keep_s == 0)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
     bridge_review_soon(bridge);
@@ -115,19 +125,26 @@ static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
         return "its Maximum Packet Size is too small for a frame";
     if (terms.maximum_packet_size && terms.maximum_packet_size < hello.packet_max_bytes)
         hello.packet_max_bytes = terms.maximum_packet_size;
+    if (position_is_rewound(&bridge->position, &hello, bridge->stream)) {
+        bridge->connection.rewound = true;
+        return "it has marks from another past of this journal";
+    }
     bridge->connection.hello_received = true;
+    bridge->connection.far_newest_id = hello.newest_id;
 
-    bool lost_state = bridge->receiver.stream && bridge->receiver.stream != hello.stream;
-    if (receiver_greeted(&bridge->receiver, &hello))
-        outlet_store_clearing(&bridge->outlet, JOURNAL_CLEAR_MARKS);
+    uint64_t last_stream = bridge->receiver.known->stream;
+    if (hello.stream != last_stream)
+        position_stop_restoring(&bridge->position);
+    bool lost_state = receiver_greeted(&bridge->receiver, &hello) && last_stream;
     sender_greeted(&bridge->sender, &hello, bridge->stream, bridge->connection.number);
     if (hello.run != bridge->far_run)
-        outlet_resend_retained(&bridge->outlet, bridge->far_run != 0, lost_state);
+        outlet_resend_retained(&bridge->outlet, bridge->far_run != 0, lost_state, hello.extended);
     bridge->far_run = hello.run;
     bridge_save(bridge);
     if (lost_state) {
         bridge->counters.resets++;
-        lanes_log(MOSQ_LOG_NOTICE, "The far end of bridge %s has lost its state, so both start afresh.",
+        lanes_log(MOSQ_LOG_NOTICE,
+                  "The far end of bridge %s has lost its state, or is another broker, so both start afresh.",
                   bridge_name(bridge));
     }
     return NULL;
@@ -179,8 +196,9 @@ static void put_hello(struct bridge *bridge, struct wire_writer *writer)
         .stream = bridge->stream,
         .connection = bridge->connection.number,
         .packet_max_bytes = packet_max_bytes ? packet_max_bytes : WIRE_PAYLOAD_MAX_BYTES,
-        .room = incoming_room(bridge),
-        .known_stream = bridge->connection.known_stream,
+        .room = room_for_sender(bridge),
+        .extended = true,
+        .newest_id = bridge->connection.newest_id,
     };
     receiver_greet(&bridge->receiver, &hello);
     wire_put_hello(writer, &hello);
@@ -193,12 +211,17 @@ static void put_data(struct bridge *bridge, struct wire_writer *writer)
     struct sender *sender = &bridge->sender;
     sender->small_bytes = lanes->sched->options.rules.threshold_bytes;
     sender->fixed_batch_bytes = lanes->bridges->batch_bytes;
+    if (!journal_connection_is_current(lanes->scribe->journal, bridge->connection.number)) {
+        fail(bridge, "it has carried all the message ids that one connection may");
+        return;
+    }
     bool was_idle = sender_waiting_since(sender) == NEVER;
     bridge->outlet.in_use = true;
     bool sent = sender_next(sender, writer, lanes_read_clock(lanes));
     bridge->outlet.in_use = false;
-    outbox_prefetch(&bridge->outlet.outbox);
-    if ((sent && was_idle) || sender->interrupted)
+    outbox_prefetch(&bridge->outlet.keeper.outbox);
+    if ((sent && was_idle) || sender->interrupted || (sender->outbox->starved && !bridge->connection.starved_at) ||
+        (bridge->outlet.has_paused_publishers && !timer_is_set(&lanes->timers, &bridge->timer)))
         bridge_review_soon(bridge);
 }
 
@@ -211,15 +234,17 @@ bool connection_send(struct session *session)
     instant_t now = session->lanes->now;
     struct wire_writer writer = {.start = bridge->outlet.lanes->bridges->frame};
     if (!connection->agreed) {
-        bridge_hand_back(bridge);
+        if (outlet_hand_back(&bridge->outlet) || (bridge->outlet.keeper.outbox.starved && !connection->starved_at))
+            bridge_review_soon(bridge);
     } else if (connection->failure) {
         return false;
     } else if (!connection->hello_sent) {
-        /* It tells the far end what it may forget, so all of that must be stored. */
-        if (bridge->receiver.settled == bridge->receiver.received)
+        /* It tells the far end what it may forget, so all of that must be stored, as must this run's era. */
+        if (bridge->receiver.settled == bridge->receiver.received && !bridge->restored_at &&
+            journal_status(session->lanes->scribe->journal)->worked > 0)
             put_hello(bridge, &writer);
     } else if (connection->hello_received && receiver_ack_due(&bridge->receiver) <= now) {
-        receiver_put_ack(&bridge->receiver, &writer, bridge->sender.frame_max_bytes, incoming_room(bridge));
+        receiver_put_ack(&bridge->receiver, &writer, bridge->sender.frame_max_bytes, room_for_sender(bridge));
         connection->acked_at = now;
         bridge_review_soon(bridge);
     } else if (connection->hello_received && session->memory->backlog_count == 0) {
@@ -269,9 +294,10 @@ static instant_t keep_sender_informed(struct bridge *bridge)
     struct connection *connection = &bridge->connection;
     struct receiver *receiver = &bridge->receiver;
     instant_t now = bridge->outlet.lanes->now;
-    instant_t due = NEVER;
+    room_release(bridge);
+    instant_t due = bridge->holds ? now + ROOM_INTERVAL : NEVER;
     if (receiver->told.room < ROOM_PLENTY && (bridge->fullest || receiver->told.room == 0 || connection->data_at)) {
-        receiver->ack_forced |= incoming_room(bridge) > 2 * receiver->told.room;
+        receiver->ack_forced |= room_for_sender(bridge) > 2 * receiver->told.room;
         due = now + ROOM_INTERVAL;
     }
     if (memory_is_paused(bridge->outlet.session)) {
@@ -279,12 +305,41 @@ static instant_t keep_sender_informed(struct bridge *bridge)
         due = earlier(due, now + HEARTBEAT_INTERVAL / 2);
     } else if (connection->data_at && now < connection->data_at + HEARTBEAT_INTERVAL) {
         due = earlier(due, connection->data_at + HEARTBEAT_INTERVAL);
-    } else if (receiver->told.room > 0) {
+    } else if (receiver->told.room > 0 && !bridge->holds && !receiver->ack_forced) {
         connection->data_at = 0;
         connection->published = false;
-        incoming_unfollow(bridge);
+        room_forget(bridge, NULL);
     }
     return due;
+}
+
+static instant_t look_for_room(struct bridge *bridge)
+{
+    struct connection *connection = &bridge->connection;
+    struct outbox *outbox = &bridge->outlet.keeper.outbox;
+    instant_t now = bridge->outlet.lanes->now;
+    outlet_resume_publishers(&bridge->outlet, false);
+    if (outbox->starved && !connection->starved_at)
+        connection->starved_at = now;
+    if (outbox->starved && now >= connection->starved_at + STARVED_INTERVAL) {
+        outbox->starved = false;
+        connection->starved_at = 0;
+        mosquitto_client_wake(bridge->outlet.session->client);
+    }
+    return outbox->starved || bridge->outlet.has_paused_publishers ? now + STARVED_INTERVAL : NEVER;
+}
+
+/* Its HELLO has named the old stream, so the new one begins with the next connection. */
+static void begin_new_stream(struct bridge *bridge)
+{
+    bridge->stream = bridge_random();
+    bridge->counters.rewinds++;
+    bridge_save(bridge);
+    lanes_log(MOSQ_LOG_WARNING,
+              "The far end of bridge %s has had messages that this journal does not know of: it was restored or "
+              "copied. The bridge reconnects and sends all that waits, so some messages may arrive twice.",
+              bridge_name(bridge));
+    mosquitto_client_close(bridge->outlet.session->client, MQTT_RC_ADMINISTRATIVE_ACTION, bridge->connection.failure);
 }
 
 instant_t connection_review(struct bridge *bridge)
@@ -292,8 +347,13 @@ instant_t connection_review(struct bridge *bridge)
     struct connection *connection = &bridge->connection;
     struct mosquitto *client = bridge->outlet.session->client;
     instant_t now = bridge->outlet.lanes->now;
+    instant_t room_due = look_for_room(bridge);
     if (!connection->agreed) {
         mosquitto_client_wake(client);
+        return room_due;
+    }
+    if (connection->rewound) {
+        begin_new_stream(bridge);
         return NEVER;
     }
     if (connection->failure) {
@@ -311,6 +371,7 @@ instant_t connection_review(struct bridge *bridge)
         mosquitto_client_close(client, 0, NULL);
         return NEVER;
     }
+    due = earlier(due, room_due);
     if (!connection->hello_sent || bridge->sender.interrupted)
         mosquitto_client_wake(client);
     if (!connection->hello_sent || !connection->hello_received)

@@ -2,22 +2,23 @@
 
 #include "bridge/host/bridge.h"
 
-/* Until a message has shown who subscribes, a sender gets little more than Mosquitto's own window. */
-#define FIRST_ROOM 32
-#define AMPLE_ROOM WIRE_UNSETTLED_MAX_MESSAGES
-/* For a queue with no limit: beyond this it would only move the backlog from one disk to another. */
-#define UNLIMITED_QUEUE_MESSAGES 16384
-#define UNLIMITED_QUEUE_BYTES (16 << 20)
-/* A subscriber whose oldest message has waited longer is not keeping up, and holds nobody back. */
-#define KEEPING_UP (10 * SECOND)
+/* Half a message is read back for this long at most, and memory is looked at this often meanwhile. */
+#define RESTORE_PATIENCE (30 * SECOND)
+#define RESTORE_INTERVAL (2 * MILLISECOND)
 
-static uint8_t publish(struct bridge *bridge, const struct carried_message *message, unsigned flags)
+static const char *topic_of(const struct carried_message *message)
 {
     static char topic[UINT16_MAX + 1];
     memcpy(topic, message->topic.at, message->topic.bytes);
     topic[message->topic.bytes] = 0;
+    return topic;
+}
+
+static uint8_t publish(struct bridge *bridge, const struct carried_message *message, unsigned flags)
+{
+    const char *topic = topic_of(message);
     struct mosquitto_base_msg msg = {
-        .topic = topic,
+        .topic = (char *)topic,
         .payload = (void *)message->payload.at,
         .payloadlen = (uint32_t)message->payload.bytes,
         .qos = message->qos,
@@ -59,10 +60,40 @@ static uint8_t on_check(void *bridge, const struct carried_message *message)
     return publish(bridge, message, MOSQ_PUBLISH_CHECK);
 }
 
-static uint8_t on_publish(void *bridge, const struct carried_message *message)
+static bool is_retained_here(const struct bridge *bridge, const struct carried_message *message)
 {
-    ((struct bridge *)bridge)->connection.published = true;
+    return mosquitto_client_retained(bridge->outlet.session->client, topic_of(message));
+}
+
+static uint8_t on_publish(void *context, const struct carried_message *message)
+{
+    struct bridge *bridge = context;
+    struct connection *connection = &bridge->connection;
+    struct session *session = bridge->outlet.session;
+    const struct memory *memory = session->lanes->memory;
+    /* It is a publisher like any other: if it goes on while it is paused, it is no longer read from. */
+    pressure_hear(&session->memory->pressure, PRESSURE_PUBLISHES);
+    if (memory_is_paused(session) && memory_used(memory) >= memory->budget.last_bytes)
+        return RECEIVER_FAILED;
+    if (message->restores && is_retained_here(bridge, message))
+        return VERDICT_DUPLICATE;
+    if (connection->address >= 0 &&
+        echoes_hear(&bridge->echoes, bridge->receiver.purse, message, bridge->receiver.known->stream,
+                    connection->address, message->id <= connection->far_newest_id))
+        return VERDICT_DUPLICATE;
+    connection->published = bridge->has_unsettled_messages = true;
+    connection->flow = message->flow;
     return publish(bridge, message, message->will ? MOSQ_PUBLISH_WILL : 0);
+}
+
+/* Its mark has outlasted a restart that its retained value has not. Those after it may be newer values. */
+static bool on_misses(void *context, const struct carried_message *message)
+{
+    struct bridge *bridge = context;
+    if (!message->retain)
+        return false;
+    bridge->connection.republishing |= message->payload.bytes > 0 && !is_retained_here(bridge, message);
+    return bridge->connection.republishing;
 }
 
 static uint8_t *on_allocate(void *context, enum flow_lane lane, size_t bytes)
@@ -84,18 +115,25 @@ static void on_release(void *context, enum flow_lane lane)
     bridge->buffers[lane] = NULL;
 }
 
-/* A mark need not outlast the power: once it is settled, the sender forgets the message. */
 static void on_marked(void *context, uint32_t flow, uint64_t id)
 {
     struct bridge *bridge = context;
-    struct journal_step step = {JOURNAL_MARK, .values = {bridge->outlet.number, flow, (int64_t)id}};
-    if (bridge->outlet.lanes->scribe->durable)
-        bridge->needed_commit = outlet_store(&bridge->outlet, step, NULL, JOURNAL_PROMPT);
+    struct scribe *scribe = bridge->outlet.lanes->scribe;
+    if (!scribe->durable || !scribe_can_index(scribe, true))
+        return;
+    position_store_mark(&bridge->position, flow, id);
+    bridge->needed_work = journal_status(scribe->journal)->gathering;
 }
 
-const struct receiver_hooks bridge_receiver_hooks = {on_check, on_publish, on_allocate, on_release, on_marked};
+static void on_forgot(void *bridge, uint64_t stream)
+{
+    keeper_clear_facts(&((struct bridge *)bridge)->outlet.keeper, JOURNAL_MARK_FACT, stream);
+}
 
-static bool buffers_have_room(struct bridge *bridge)
+const struct receiver_hooks bridge_receiver_hooks = {on_check,  on_publish, on_allocate, on_release,
+                                                     on_marked, on_forgot,  on_misses};
+
+bool incoming_buffers_have_room(struct bridge *bridge)
 {
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         if (bridge->buffers[lane] && !memory_buffer_has_room(bridge->outlet.lanes->memory, bridge->buffers[lane]))
@@ -122,76 +160,64 @@ const char *incoming_take(struct bridge *bridge, const struct wire_frame *frame)
     return error;
 }
 
-void incoming_settle(struct bridge *bridge)
+/* A frame is settled once its marks are stored, and what it gave to further bridges is in their journal. */
+static void settle(struct bridge *bridge)
 {
     struct bridges *bridges = bridge->outlet.lanes->bridges;
     struct receiver *receiver = &bridge->receiver;
-    uint64_t committed = journal_status(bridges->lanes->scribe->journal)->committed;
-    if (bridge->settling_prev && committed >= bridge->settling_commit) {
+    const struct session *session = bridge->outlet.session;
+    const struct journal_status *status = journal_status(bridges->lanes->scribe->journal);
+    if (bridge->settling_prev && status->worked >= bridge->settling_work &&
+        status->committed >= bridge->settling_commit) {
         receiver_settle(receiver, bridge->settling_frame, bridges->lanes->now);
         DL_DELETE2(bridges->settling, bridge, settling_prev, settling_next);
         bridge->settling_prev = NULL;
     }
     /* Live messages pay no heed to `room`, so withholding this is what pauses them in the end. */
-    bool paused =
-        bridge->outlet.outbox.online && bridge->connection.hello_sent && memory_is_paused(bridge->outlet.session);
+    bool paused = bridge->outlet.keeper.outbox.online && bridge->connection.hello_sent && memory_is_paused(session);
     if (paused || bridge->settling_prev || receiver->settled == receiver->received)
         return;
-    if (committed >= bridge->needed_commit) {
-        receiver_settle(receiver, receiver->received, bridges->lanes->now);
-        return;
-    }
-    bridge->settling_commit = bridge->needed_commit;
+    bridge->has_unsettled_messages = false;
+    bridge->settling_work = bridge->needed_work;
+    bridge->settling_commit = session ? session->memory->awaited_commit : bridges->lanes->outlets->synced_commit;
     bridge->settling_frame = receiver->received;
-    DL_APPEND2(bridges->settling, bridge, settling_prev, settling_next);
+    if (status->worked >= bridge->settling_work && status->committed >= bridge->settling_commit)
+        receiver_settle(receiver, receiver->received, bridges->lanes->now);
+    else
+        DL_APPEND2(bridges->settling, bridge, settling_prev, settling_next);
 }
 
-/* How many more messages its queue should be given. A quarter of it is left for live ones. */
-static uint64_t room_of(const struct session *session)
+static instant_t restore_parts(struct bridge *bridge)
 {
-    const struct queue *queue = &session->sched->queue;
-    const struct queue_entry *oldest = queue->plain ? queue->plain : queue->large;
-    if (!session->online || (oldest && session->lanes->now - oldest->queued_at > KEEPING_UP))
-        return AMPLE_ROOM;
-    struct session_limits limits = session_limits(session);
-    uint64_t most_messages = (limits.queued_messages ? limits.queued_messages : UNLIMITED_QUEUE_MESSAGES) * 3 / 4;
-    uint64_t most_bytes = (limits.queued_bytes ? limits.queued_bytes : UNLIMITED_QUEUE_BYTES) * 3 / 4;
-    uint64_t messages = session_waiting(session).messages;
-    uint64_t bytes = session_waiting(session).bytes;
-    if (messages == 0)
-        return most_messages + 1;
-    if (messages >= most_messages || bytes >= most_bytes)
-        return 0;
-    uint64_t by_bytes = (most_bytes - bytes) / (bytes / messages + 1) + 1;
-    return least(by_bytes, most_messages - messages);
+    struct lanes *lanes = bridge->outlet.lanes;
+    if (!bridge->restored_at)
+        return NEVER;
+    for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
+        if (bridge->buffers[lane])
+            buffer_set_filled(lanes->memory->spool, bridge->buffers[lane],
+                              bridge->receiver.assemblies[lane].position.offset);
+    if (lanes->now < bridge->restored_at + RESTORE_PATIENCE &&
+        position_restore_parts(&bridge->position, incoming_buffers_have_room(bridge)))
+        return lanes->now + RESTORE_INTERVAL;
+    position_stop_restoring(&bridge->position);
+    bridge->restored_at = 0;
+    return NEVER;
 }
 
-void incoming_unfollow(struct bridge *bridge)
+instant_t incoming_review(struct bridge *bridge)
 {
-    if (bridge->fullest)
-        bridge->fullest->bridge->followers--;
-    bridge->fullest = NULL;
-}
-
-void incoming_follow(struct relay *relay, struct session *session, const struct entry *entry)
-{
-    (void)entry;
-    struct bridge *bridge = container_of(relay, struct bridge, relay);
-    if (session == bridge->fullest || room_of(session) >= (bridge->fullest ? room_of(bridge->fullest) : AMPLE_ROOM))
-        return;
-    incoming_unfollow(bridge);
-    bridge->fullest = session;
-    session->bridge->followers++;
-}
-
-uint64_t incoming_room(struct bridge *bridge)
-{
-    if (memory_is_paused(bridge->outlet.session) || !buffers_have_room(bridge))
-        return 0;
-    if (!bridge->fullest)
-        return bridge->connection.published ? AMPLE_ROOM : FIRST_ROOM;
-    uint64_t room = room_of(bridge->fullest);
-    /* Bridges that feed one subscriber share its room. */
-    room = (room + bridge->fullest->bridge->followers - 1) / bridge->fullest->bridge->followers;
-    return least(room, AMPLE_ROOM);
+    struct scribe *scribe = bridge->outlet.lanes->scribe;
+    instant_t due = restore_parts(bridge), kept_at = NEVER;
+    if (scribe->durable) {
+        uint64_t pending_bytes = journal_status(scribe->journal)->pending_bytes;
+        bool room = outlet_has_room(&bridge->outlet, PACER_WINDOW_MAX_BYTES / 32) &&
+                    !journal_status(scribe->journal)->error && outlet_can_spare(&bridge->outlet, 0, false);
+        kept_at = position_keep_parts(&bridge->position, room, scribe->lanes->now);
+        if (journal_status(scribe->journal)->pending_bytes > pending_bytes)
+            bridge->needed_work = journal_status(scribe->journal)->gathering;
+    }
+    /* Slices alone give the sender nothing to forget, so they are settled when they are stored. */
+    if (kept_at == NEVER || bridge->has_unsettled_messages || bridge->settling_prev)
+        settle(bridge);
+    return earlier(due, kept_at);
 }

@@ -2,6 +2,9 @@
 #include "bridge/host/bridge.h"
 #include "bridge/options.h"
 
+/* A machine that has just booted may yet set its clock, so what an earlier run left does not expire before this. */
+#define CLOCK_SETTLES (10 * SECOND)
+
 /* Gives an outgoing MQTT 5 bridge its state, before it is known what the far end is. */
 static int adopt(const struct mosquitto *client, void *userdata)
 {
@@ -11,12 +14,12 @@ static int adopt(const struct mosquitto *client, void *userdata)
     if (!terms.bridge_name || mosquitto_client_protocol_version(client) != MQTT_PROTOCOL_V5 ||
         *lanes->scribe->open_error)
         return MOSQ_ERR_SUCCESS;
-    struct bridge *bridge = bridge_for(lanes, mosquitto_client_id(client));
+    struct bridge *bridge = bridge_for(lanes, client);
     if (!bridge)
         return MOSQ_ERR_SUCCESS;
+    bridge_claim_name(lanes, mosquitto_client_id(client), bridge);
     if (mosquitto_client_session(client))
         outlet_attach(&bridge->outlet, mosquitto_client_session(client));
-    bridge->outgoing = true;
     outlet_set_terms(&bridge->outlet, bridge->outlet.ordinary,
                      terms.clean_start ? 0 : lanes->outlets->options.expiry / SECOND);
     bridge_save(bridge);
@@ -33,6 +36,9 @@ static void adopt_all(struct timer *timer)
         subscriptions_restore(&bridge->outlet);
         if (bridge_is_abandoned(bridge))
             report_abandoned(bridge);
+        if (bridge->outlet.keeper.outbox.next_expiry_s == EXPIRY_UNKNOWN)
+            bridge->outlet.expiry_rests_until = bridges->lanes->now + CLOCK_SETTLES;
+        outlet_expire_soon(&bridge->outlet);
         bridge_review_soon(bridge);
     }
 }
@@ -44,12 +50,12 @@ static uint64_t take(void *context, const struct mosquitto_entry_info *info, boo
         adopt(session->client, session->lanes);
     struct outlet *outlet = session->outlet;
     /* Once an ordinary far end has all that the outbox held, Mosquitto's own queue takes over. */
-    if (!outlet || (outlet->ordinary && (!outlet->outbox.flows || bridge_of(outlet)->handing_back)))
+    if (!outlet || (outlet->ordinary && (!outlet->keeper.outbox.flows || outlet->handing_back)))
         return 0;
     if (bridge_is_abandoned(bridge_of(outlet)))
         return 1;
     outlet_take(outlet, info, bridge_of(outlet)->sender.unsettled_bytes);
-    return most(outlet->outbox.all.messages, 1);
+    return most(outlet->keeper.outbox.all.messages, 1);
 }
 
 static const struct mosquitto_carrier carrier = {MOSQ_CARRIER_VERSION, connection_hello, take, outlet_route_early};
@@ -63,7 +69,7 @@ static int start(struct lanes *lanes)
     timer_set(&lanes->timers, &bridges->start_timer, lanes->now);
 
     /* A broker with no bridges makes no journal. */
-    if (scribe_has_file(lanes->scribe) && !bridges_open_journal(lanes)) {
+    if (scribe_has_file(lanes->scribe) && !bridges_open_journal(lanes, true)) {
         lanes_log(MOSQ_LOG_ERR, "Cannot open the bridge journal %s.", lanes->scribe->open_error);
         return MOSQ_ERR_INVAL;
     }
@@ -73,6 +79,8 @@ static int start(struct lanes *lanes)
 
 static void stop(struct lanes *lanes)
 {
+    FOR_EACH_BRIDGE (lanes, bridge)
+        position_keep_parts(&bridge->position, lanes->scribe->durable, NEVER);
     bridge_free_all(lanes);
     free(lanes->bridges->frame);
 }
@@ -80,22 +88,31 @@ static void stop(struct lanes *lanes)
 static void on_committed(struct lanes *lanes, uint64_t commit)
 {
     (void)commit;
+    /* HELLOs have waited for the first. */
+    if (journal_status(lanes->scribe->journal)->worked == 1)
+        FOR_EACH_BRIDGE (lanes, bridge)
+            bridge_review_soon(bridge);
     for (struct bridge *bridge = lanes->bridges->settling; bridge; bridge = bridge->settling_next)
         bridge_review_soon(bridge);
 }
 
 static void on_began(struct session *session)
 {
-    struct outlet *outlet = outlet_find(session->lanes->outlets, session_id(session));
-    if (outlet)
-        outlet_attach(outlet, session);
+    struct bridge *bridge = bridge_named(session->lanes, session_id(session));
+    if (bridge && !bridge->outlet.keeper.outbox.online)
+        outlet_attach(&bridge->outlet, session);
 }
 
 static void on_connected(struct session *session, const mosquitto_property *properties)
 {
-    on_began(session);
-    if (session->outlet)
-        connection_begins(session, properties);
+    if (!session->lanes->outlets->by_id)
+        return;
+    struct bridge *bridge = bridge_find(session->lanes, session->client);
+    bridge_claim_name(session->lanes, session_id(session), bridge);
+    if (!bridge)
+        return;
+    outlet_attach(&bridge->outlet, session);
+    connection_begins(session, properties);
 }
 
 static void on_ended(struct session *session)
@@ -104,10 +121,9 @@ static void on_ended(struct session *session)
         bridge_review_soon(bridge_of(session->outlet));
         outlet_attach(session->outlet, NULL);
     }
-    if (session->bridge->followers)
+    if (session->bridge->followers || session->bridge->holds)
         FOR_EACH_BRIDGE (session->lanes, bridge)
-            if (bridge->fullest == session)
-                incoming_unfollow(bridge);
+            room_forget(bridge, session);
 }
 
 const struct module bridge_module = {

@@ -37,7 +37,7 @@ static uint64_t done_bytes(const struct bridge *bridge)
 
 static bool has_backlog(const struct bridge *bridge)
 {
-    return bridge->outlet.outbox.waiting[FLOW_BULK].messages >= BACKLOG_MESSAGES ||
+    return bridge->outlet.keeper.outbox.waiting[FLOW_BULK].messages >= BACKLOG_MESSAGES ||
            sender_remaining_bytes(&bridge->sender) >= BACKLOG_BYTES + bridge->sender.unsettled_bytes;
 }
 
@@ -54,9 +54,9 @@ static duration_t time_left(const struct bridge *bridge)
     double rate = pacer_rate_bytes_per_s(&bridge->sender.pacer);
     if (drain->began_at && span >= LOOK_INTERVAL)
         rate = done_since(bridge, drain->sampled_bytes[1]) / to_seconds(span);
-    if (bridge->outlet.outbox.all.messages == 0)
+    if (bridge->outlet.keeper.outbox.all.messages == 0)
         return 0;
-    return bridge->outlet.outbox.online && rate >= 1
+    return bridge->outlet.keeper.outbox.online && rate >= 1
                ? from_seconds((double)sender_remaining_bytes(&bridge->sender) / rate)
                : -1;
 }
@@ -72,14 +72,15 @@ struct bridge_figures bridge_figures(const struct bridge *bridge)
     return (struct bridge_figures){
         .client_id = bridge->outlet.client_id,
         .name = bridge_name(bridge),
-        .state = !bridge->outlet.outbox.online ? BRIDGE_DOWN
-                 : bridge->outlet.ordinary     ? BRIDGE_ORDINARY
-                 : catching_up                 ? BRIDGE_CATCHING_UP
-                                               : BRIDGE_UP,
+        .state = !bridge->outlet.keeper.outbox.online ? BRIDGE_DOWN
+                 : bridge->outlet.ordinary            ? BRIDGE_ORDINARY
+                 : catching_up                        ? BRIDGE_CATCHING_UP
+                                                      : BRIDGE_UP,
         .outgoing = outlet_bridge_name(&bridge->outlet) != NULL,
         .journaled = outlet_is_journaled(&bridge->outlet),
-        .backlog_messages = bridge->outlet.outbox.all.messages,
-        .backlog_bytes = bridge->outlet.outbox.all.bytes - BODY_FRAMING_BYTES * bridge->outlet.outbox.all.messages,
+        .backlog_messages = bridge->outlet.keeper.outbox.all.messages,
+        .backlog_bytes =
+            bridge->outlet.keeper.outbox.all.bytes - BODY_FRAMING_BYTES * bridge->outlet.keeper.outbox.all.messages,
         .progress = catching_up && remaining > 0 ? done / (done + remaining) : 1,
         .time_left = time_left(bridge),
         .round_trip = sender->pacer.shortest,
@@ -100,13 +101,14 @@ void report_abandoned(const struct bridge *bridge)
 {
     int64_t left_s = bridge->outlet.keep_s - (bridge->outlet.seen_at_s ? time(NULL) - bridge->outlet.seen_at_s : 0);
     bool has_session = !bridge->outlet.ordinary && mosquitto_client(bridge->outlet.client_id);
-    if (left_s < 0 || (!bridge->outlet.outbox.flows && !has_session))
+    if (left_s < 0 || (!bridge->outlet.keeper.outbox.flows && !has_session))
         return;
     char size[UNIT_TEXT_SIZE];
     lanes_log(MOSQ_LOG_WARNING,
               "Bridge %s is no longer configured, and takes no new messages. %" PRIu64
               " message(s), %s, wait another %" PRId64 " s for a connection with that local_clientid.",
-              bridge->outlet.client_id, bridge->outlet.outbox.all.messages, format_remaining(size, bridge), left_s);
+              bridge->outlet.client_id, bridge->outlet.keeper.outbox.all.messages, format_remaining(size, bridge),
+              left_s);
 }
 
 void report_connected(struct bridge *bridge)
@@ -129,7 +131,7 @@ void report_connected(struct bridge *bridge)
     bridge->drain.logged = true;
     char size[UNIT_TEXT_SIZE];
     lanes_log(MOSQ_LOG_NOTICE, "Bridge %s has a backlog of %" PRIu64 " message(s), %s.", bridge_name(bridge),
-              bridge->outlet.outbox.all.messages, format_remaining(size, bridge));
+              bridge->outlet.keeper.outbox.all.messages, format_remaining(size, bridge));
 }
 
 static void log_progress(struct bridge *bridge)
@@ -146,14 +148,14 @@ static instant_t follow_drain(struct bridge *bridge)
 {
     struct drain *drain = &bridge->drain;
     instant_t now = bridge->outlet.lanes->now;
-    if (!bridge->outlet.outbox.online)
+    if (!bridge->outlet.keeper.outbox.online)
         return NEVER;
     if (!drain->began_at && !has_backlog(bridge))
         return NEVER;
     if (!drain->began_at)
         begin_drain(bridge);
 
-    const struct outbox *outbox = &bridge->outlet.outbox;
+    const struct outbox *outbox = &bridge->outlet.keeper.outbox;
     if (outbox->waiting[FLOW_BULK].messages == 0 && outbox->slicing_count == 0 && bridge->sender.bulk_in_flight == 0 &&
         !has_backlog(bridge)) {
         struct drain ended = *drain;

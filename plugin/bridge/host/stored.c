@@ -1,79 +1,98 @@
 /* What the journal keeps of a bridge, and the bridges that an earlier run left in it. */
-#include "bridge/host/bridge.h"
+#include <inttypes.h>
 
-enum {
-    STORED_ORDINARY = 0x01,
-    STORED_OUTGOING = 0x02
-};
+#include "bridge/host/bridge.h"
 
 void bridge_save(struct bridge *bridge)
 {
     struct outlet *outlet = &bridge->outlet;
-    struct journal_step step = {
-        JOURNAL_BRIDGE,
-        .values = {outlet->number, (int64_t)bridge->stream, (int64_t)bridge->receiver.stream, (int64_t)bridge->far_run,
-                   (outlet->ordinary ? STORED_ORDINARY : 0) | (bridge->outgoing ? STORED_OUTGOING : 0),
-                   outlet->seen_at_s, outlet->keep_s},
-    };
-    if (outlet->lanes->scribe->durable)
-        outlet_store_text(outlet, step, outlet->client_id, JOURNAL_PROMPT);
+    uint64_t flags = (outlet->ordinary ? JOURNAL_ORDINARY : 0) | (bridge->outgoing ? JOURNAL_OUTGOING : 0);
+    struct journal_step step = {JOURNAL_SET, JOURNAL_PROMPT,
+                                .fact = {0, JOURNAL_BRIDGE_FACT,
+                                         .values = {bridge->stream, bridge->receiver.known->stream, bridge->far_run,
+                                                    flags, (uint64_t)outlet->seen_at_s, (uint64_t)outlet->keep_s}}};
+    if (!outlet->lanes->scribe->durable)
+        return;
+    bridge->unsaved = !keeper_note(&outlet->keeper, step, outlet->client_id);
+    step.fact = (struct journal_fact){.kind = JOURNAL_OWNER_FACT};
+    bridge->unsaved |= bridge->owner && !keeper_note(&outlet->keeper, step, bridge->owner);
+    if (bridge->unsaved)
+        bridge_review_soon(bridge);
 }
 
-static bool found_bridge(struct lanes *lanes, const int64_t *values, const char *client_id)
+static bool found_bridge(struct lanes *lanes, const struct journal_fact *fact, const char *client_id)
 {
-    struct bridge *bridge = bridge_new(lanes, client_id, values[0]);
+    const uint64_t *values = fact->values;
+    struct bridge *bridge = bridge_new(lanes, client_id, fact->bridge);
     if (!bridge)
         return false;
-    bridge->stream = (uint64_t)values[1];
-    bridge->receiver.stream = (uint64_t)values[2];
-    bridge->far_run = (uint64_t)values[3];
-    bridge->outlet.seen_at_s = values[5];
-    bridge->outgoing = values[4] & STORED_OUTGOING;
-    outlet_set_terms(&bridge->outlet, values[4] & STORED_ORDINARY, values[6]);
-    return bridge->stream != 0;
-}
-
-static bool found(void *context, enum journal_record_kind kind, const int64_t *values, const char *text)
-{
-    struct lanes *lanes = context;
-    if (kind == JOURNAL_FOUND_BRIDGE)
-        return found_bridge(lanes, values, text);
-    struct outlet *outlet = outlet_numbered(lanes->outlets, values[0]);
-    if (!outlet)
-        return false;
-    if (kind == JOURNAL_FOUND_SESSION)
-        return subscriptions_found_session(outlet, values, text);
-    if (kind == JOURNAL_FOUND_SUBSCRIPTION)
-        return subscriptions_found(outlet, values, text);
-    if (kind == JOURNAL_FOUND_MARK)
-        return receiver_restore_mark(&bridge_of(outlet)->receiver, (uint32_t)values[1], (uint64_t)values[2]);
-    if (kind == JOURNAL_FOUND_FLOW) {
-        struct tally shelved = {(uint64_t)values[3], (uint64_t)values[4]};
-        lanes->counters.offered += shelved.messages;
-        outlet->added_bytes += shelved.bytes;
-        return outbox_restore(&outlet->outbox, (uint32_t)values[1], (uint64_t)values[2], shelved);
-    }
-    struct retained *entry = retained_find_or_add(&outlet->retained, (uint64_t)values[1]);
-    if (entry) {
-        entry->id = (uint64_t)values[2];
-        entry->store_id = (uint64_t)values[3];
-    }
+    bridge->stream = values[0];
+    bridge->receiver.known->stream = values[1];
+    bridge->far_run = values[2];
+    bridge->outgoing = values[3] & JOURNAL_OUTGOING;
+    bridge->outlet.seen_at_s = (int64_t)values[4];
+    outlet_set_terms(&bridge->outlet, values[3] & JOURNAL_ORDINARY, (int64_t)values[5]);
     return true;
 }
 
-bool bridges_open_journal(struct lanes *lanes)
+static bool found_fact(void *context, const struct journal_fact *fact, const char *text)
 {
-    struct journal_settings settings = {
-        .headroom_bytes = offsetof(struct body, data), .context = lanes, .found = found, .done = outlet_step_done};
-    if (!lanes->bridges->frame)
-        lanes->bridges->frame = malloc(WIRE_FRAME_MAX_BYTES);
-    if (!lanes->bridges->frame || !scribe_open(lanes->scribe, settings)) {
+    struct lanes *lanes = context;
+    struct outlet *outlet = outlet_numbered(lanes->outlets, fact->bridge);
+    struct retained *entry;
+    switch (fact->kind) {
+    case JOURNAL_BRIDGE_FACT:
+        return found_bridge(lanes, fact, text);
+    case JOURNAL_OWNER_FACT:
+        return bridge_set_owner(bridge_of(outlet), text);
+    case JOURNAL_SESSION_FACT:
+        return subscriptions_found_session(outlet, fact->values, text);
+    case JOURNAL_SUBSCRIPTION_FACT:
+        return subscriptions_found(outlet, fact->values, text);
+    case JOURNAL_MARK_FACT:
+        position_found_mark(&bridge_of(outlet)->position, fact);
+        return true;
+    case JOURNAL_RETAINED_FACT:
+        if ((entry = retained_find_or_add(&outlet->retained, fact->key, &lanes->scribe->state))) {
+            entry->id = fact->values[0];
+            entry->store_id = fact->values[1];
+        }
+        return true;
+    default:
+        return true;
+    }
+}
+
+static bool found_flow(void *context, const struct journal_flow *flow)
+{
+    struct lanes *lanes = context;
+    struct outlet *outlet = outlet_numbered(lanes->outlets, flow->bridge);
+    if (position_found_flow(&bridge_of(outlet)->position, flow) || flow->number >= FLOW_NUMBERS)
+        return true;
+    lanes->counters.offered += flow->tally.messages;
+    outlet->added_bytes += flow->tally.bytes;
+    return keeper_restore(&outlet->keeper, flow);
+}
+
+static void found_damage(void *context, uint64_t number, uint64_t messages)
+{
+    struct lanes *lanes = context;
+    struct outlet *outlet = outlet_numbered(lanes->outlets, number);
+    lanes->counters.offered += messages;
+    lanes->counters.discarded[DISCARD_DAMAGED] += messages;
+    if (outlet)
+        outlet->discarded_messages += messages;
+    lanes_log(MOSQ_LOG_ERR, "The bridge journal is damaged: %" PRIu64 " message(s) for %s are lost.", messages,
+              outlet ? outlet->client_id : "a bridge");
+}
+
+bool bridges_open_journal(struct lanes *lanes, bool exists)
+{
+    const struct journal_finder finder = {lanes, found_fact, found_flow, found_damage};
+    if (!scribe_open(lanes->scribe, exists ? &finder : NULL)) {
         bridge_free_all(lanes);
         return false;
     }
-    /* It is not stored who published what, so a Will waits for all of it. */
-    FOR_EACH_BRIDGE (lanes, bridge)
-        for (size_t i = 0; i < PUBLISHER_BUCKETS && bridge->outlet.outbox.flows; i++)
-            bridge->outlet.last_ids[i] = lanes->scribe->next_id - 1;
+    lanes->outlets->last_number = journal_status(lanes->scribe->journal)->last_bridge;
     return true;
 }

@@ -5,7 +5,7 @@
 
 #include "catchup/device.h"
 #include "catchup/pace.h"
-#include "memory/host/memory.h"
+#include "journal/host/scribe.h"
 
 #define CATCHUP_PREFIX "$lanes/sync/"
 /* A device that does not read is told of no more refusals than this. */
@@ -20,7 +20,7 @@ struct catchup {
 
     /* The bridge journal counts as one more subscriber, which has taken a record once it is on disk. */
     struct catchup_follower journal;
-    struct journal_wait *journal_waits;
+    struct journal_wait *journal_waits, *spare_wait;
 
     struct device *unpacking; /* Those with batches, the longest unserved first */
     struct timer unpack_timer;
@@ -105,8 +105,12 @@ void devices_changed(struct device *device);
 void catchup_unpack_start(struct catchup *catchup);
 /* Puts the device in line for unpacking, or takes it out, by whether it has batches. */
 void catchup_unpack_update(struct device *device);
-/* While a record is being published: a bridge may have taken it. */
+/* Before a record is published. Returns false if out of memory. */
+bool catchup_unpack_reserve_wait(struct catchup *catchup);
+/* While it is being published: a bridge may have taken it. */
 void catchup_unpack_follow_journal(struct device *device);
+/* For the end: what the journal lacks by now, devices must send again. */
+void catchup_unpack_stop(struct catchup *catchup);
 void catchup_unpack_stop_following(struct catchup_part *part);
 void catchup_removed(struct session *session, const struct entry *entry, enum mosquitto_entry_end end);
 void catchup_committed(struct lanes *lanes, uint64_t commit);

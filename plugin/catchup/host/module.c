@@ -313,6 +313,7 @@ static int start(struct lanes *lanes)
         .send_refusal = on_refusal,
         .missing = on_missing,
         .history_ends = on_history_ends,
+        .total_bytes = &lanes->memory->bridge_bytes,
         .budget_bytes = least(lanes->memory->budget.budget_bytes / WINDOWS_PART, WINDOWS_BYTES),
         /* So that an answer resent across a restart is not taken for the answer to a new request. */
         .last_request_id = (uint32_t)calendar_ms(),
@@ -325,8 +326,7 @@ static int start(struct lanes *lanes)
 
 static void stop(struct lanes *lanes)
 {
-    /* The journal writes all that it has as it closes. */
-    catchup_committed(lanes, UINT64_MAX);
+    catchup_unpack_stop(lanes->catchup);
     devices_stop(lanes->catchup);
 }
 

@@ -108,6 +108,9 @@ static enum catchup_outcome publish(struct device *device, struct mosquitto_base
     struct catchup *catchup = device->catchup;
     if (strncmp(msg->topic, "$lanes/", strlen("$lanes/")) == 0)
         return CATCHUP_DENIED;
+    /* A live record comes whether or not its device is paused. It is asked for again when there is room. */
+    if ((origin->live && memory_is_paused(device->part->session)) || !catchup_unpack_reserve_wait(catchup))
+        return CATCHUP_FAILED;
     /* The flag is cleared, rather than the value merely kept here, so that brokers beyond a bridge keep theirs too. */
     msg->retain = record->retain && !retained_is_newer(device, msg->topic, record, origin);
 

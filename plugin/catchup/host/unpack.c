@@ -173,25 +173,43 @@ void catchup_removed(struct session *session, const struct entry *entry, enum mo
     act_on_relief(lanes->catchup);
 }
 
+bool catchup_unpack_reserve_wait(struct catchup *catchup)
+{
+    return catchup->spare_wait || (catchup->spare_wait = malloc(sizeof(*catchup->spare_wait)));
+}
+
 void catchup_unpack_follow_journal(struct device *device)
 {
     struct catchup *catchup = device->catchup;
     uint64_t commit = device->part->session->memory->awaited_commit;
-    struct journal_wait *wait;
-    if (commit <= catchup->lanes->memory->committed || !(wait = malloc(sizeof(*wait))))
+    struct journal_wait *wait = catchup->spare_wait;
+    if (commit <= catchup->lanes->memory->committed)
         return;
+    catchup->spare_wait = NULL;
     wait->commit = commit;
     DL_APPEND(catchup->journal_waits, wait);
     catchup_pace_queued(&catchup->pace, &catchup->journal, wait, 0, catchup->lanes->now);
 }
 
-void catchup_committed(struct lanes *lanes, uint64_t commit)
+static void end_waits(struct catchup *catchup, uint64_t commit, enum catchup_departure departure)
 {
-    struct catchup *catchup = lanes->catchup;
     while (catchup->journal_waits && catchup->journal_waits->commit <= commit) {
         struct journal_wait *wait = catchup->journal_waits;
         DL_DELETE(catchup->journal_waits, wait);
-        catchup_pace_removed(&catchup->pace, &catchup->journal, wait, 0, CATCHUP_DELIVERED, lanes->now);
+        catchup_pace_removed(&catchup->pace, &catchup->journal, wait, 0, departure, catchup->lanes->now);
         free(wait);
     }
+}
+
+void catchup_committed(struct lanes *lanes, uint64_t commit)
+{
+    end_waits(lanes->catchup, commit, CATCHUP_DELIVERED);
+}
+
+void catchup_unpack_stop(struct catchup *catchup)
+{
+    if (catchup->journal_waits)
+        end_waits(catchup, scribe_finish(catchup->lanes->scribe), CATCHUP_DELIVERED);
+    end_waits(catchup, UINT64_MAX, CATCHUP_OWED);
+    free(catchup->spare_wait);
 }

@@ -7,10 +7,16 @@
 struct control {
     struct text_list users; /* The option */
     const char *user;       /* Of the request that is running */
+    const char *clientid;
+    bool backing_up;
     instant_t log_refusal_at;
 };
 
 extern const struct module control_module;
+
+int control_reply(const char *clientid, const char *response);
+/* backup.c: as in struct command_target. */
+const char *backup_begin(void *lanes, const char *path, const char *correlation);
 
 /* settings.c: as in struct command_target, with the plugin as their context. */
 void settings_write(void *lanes, const char *clientid, struct json *json);

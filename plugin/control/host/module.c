@@ -58,7 +58,7 @@ static bool may_control(const struct control *control)
 }
 
 /* Mosquitto's own helper for control plugins sends the response to every subscriber of its topic. */
-static int reply(const char *clientid, const char *response)
+int control_reply(const char *clientid, const char *response)
 {
     return mosquitto_broker_publish_copy(clientid, TOPIC "/response", (int)strlen(response), response, 0, false, NULL);
 }
@@ -69,7 +69,7 @@ static int refuse(struct control *control, const char *clientid, instant_t now)
         control->log_refusal_at = now + REFUSAL_LOG_INTERVAL;
         lanes_log(MOSQ_LOG_NOTICE, "Refused a command from client %s, whose user is not a control_user.", clientid);
     }
-    return reply(clientid, REFUSAL);
+    return control_reply(clientid, REFUSAL);
 }
 
 static int on_request(int event, void *event_data, void *userdata)
@@ -78,19 +78,21 @@ static int on_request(int event, void *event_data, void *userdata)
     const struct mosquitto_evt_control *request = event_data;
     struct lanes *lanes = userdata;
     struct control *control = lanes->control;
-    const struct command_target target = {lanes, has_client, take_snapshot, settings_write, settings_change, release};
+    const struct command_target target = {lanes,           has_client, take_snapshot, settings_write,
+                                          settings_change, release,    backup_begin};
     const char *clientid = mosquitto_client_id(request->client);
 
     /* A reply with no client id would go to everyone. */
     if (!clientid)
         return MOSQ_ERR_SUCCESS;
     lanes_read_clock(lanes);
+    control->clientid = clientid;
     control->user = mosquitto_client_username(request->client);
     if (!may_control(control))
         return refuse(control, clientid, lanes->now);
 
     char *response = command_run(&target, request->payload, request->payloadlen);
-    int error = response ? reply(clientid, response) : MOSQ_ERR_NOMEM;
+    int error = !response ? MOSQ_ERR_NOMEM : *response ? control_reply(clientid, response) : MOSQ_ERR_SUCCESS;
     free(response);
     return error;
 }

@@ -36,6 +36,7 @@ struct memory_part {
     bool refused;                              /* Its latest message, for want of memory */
     struct session *blocker;                   /* The backlog that it is paused for */
     uint32_t logged_pause, logged_refusal;     /* In which episode */
+    const void *full_bridge;
     uint32_t earned_acks;
     instant_t not_read_since; /* 0 while it is read from */
     instant_t released_at;
@@ -165,10 +166,9 @@ ptrdiff_t payloads_prepare(struct session *reader, const struct mosquitto_base_m
 void progress_watch(struct session *session);
 
 bool memory_is_paused(const struct session *publisher);
-/* Pauses the publisher until the spool has room again. */
-void memory_pause_for_spool(struct session *publisher);
-/* Lets all who were paused so go on, room or not. */
-void memory_resume_for_spool(struct memory *memory);
+/* Pauses the publisher until this bridge has room again, which the second call says. */
+void memory_pause_for_bridge(struct session *publisher, const void *bridge);
+void memory_resume_for_bridge(struct memory *memory, const void *bridge);
 /* Stops reading from the connected publisher until this commit is on disk. */
 void memory_pause_for_commit(struct session *publisher, uint64_t commit);
 /* Holds the publisher's acks from now on, until this commit is on disk. Commit numbers start at 1 and grow.

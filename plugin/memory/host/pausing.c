@@ -14,8 +14,6 @@
 #define DRAIN_TIME (10 * SECOND)
 /* Retained messages that hold less than this part of the budget are not what fills it. */
 #define RETAINED_PART 16
-/* Those paused for a full spool go on when this part of it is free. */
-#define RESUME_PART 64
 
 bool memory_is_paused(const struct session *publisher)
 {
@@ -116,18 +114,20 @@ void pausing_settle_retained(struct lanes *lanes)
         pause_for(retaining->publisher, CAUSE_RETAINED, retaining->is_acked);
 }
 
-void memory_pause_for_spool(struct session *publisher)
+void memory_pause_for_bridge(struct session *publisher, const void *bridge)
 {
+    publisher->memory->full_bridge = bridge;
     pressure_set(&publisher->memory->pressure, CAUSE_SPOOL, true);
     if (publisher->memory->gate.count >= USUAL_WINDOW)
         pressure_hear(&publisher->memory->pressure, PRESSURE_OVERRUNS);
     pausing_update(publisher);
 }
 
-void memory_resume_for_spool(struct memory *memory)
+void memory_resume_for_bridge(struct memory *memory, const void *bridge)
 {
     for (struct memory_part *own = memory->held; own; own = own->held_next)
-        pressure_set(&own->pressure, CAUSE_SPOOL, false);
+        if (own->full_bridge == bridge)
+            pressure_set(&own->pressure, CAUSE_SPOOL, false);
     pausing_review_soon(memory);
 }
 
@@ -205,13 +205,6 @@ static bool blocker_still_blocks(const struct memory *memory, const struct memor
     return pauses && memory_used(memory) >= mark && backlog_is_behind(own->blocker);
 }
 
-static bool spool_has_recovered(const struct memory *memory)
-{
-    if (memory->spool->limit_bytes == 0)
-        return memory_used(memory) < memory->budget.spill_bytes;
-    return spool_room_bytes(memory->spool) > memory->spool->limit_bytes / RESUME_PART;
-}
-
 /* A client may take its next message only once its own has been acknowledged. So it gets an ack for each that it
  * gives, and one more whenever nothing has moved for a while. */
 static void keep_moving(struct session *publisher)
@@ -264,8 +257,6 @@ static void review(struct session *publisher)
         set_blocker(own, NULL);
     if (!retained_must_wait(memory))
         pressure_set(&own->pressure, CAUSE_RETAINED, false);
-    if (spool_has_recovered(memory))
-        pressure_set(&own->pressure, CAUSE_SPOOL, false);
     keep_moving(publisher);
     /* One that has left would keep its socket, and the kernel's memory for it, for as long as memory is full. */
     if (own->not_read_since && memory->cannot_spill && socket_was_closed(mosquitto_client_socket(publisher->client)))

@@ -2,6 +2,94 @@
 
 /* A flow that has this many small messages' worth waiting is a backlog. */
 #define LIVE_FLOW_MIN_BYTES (32 << 10)
+/* Looking for what has expired walks the whole backlog, so it rests for a second, and as long again for so many. */
+#define MESSAGES_PER_REST 100000
+/* In case the clock is set. */
+#define LONGEST_EXPIRY_WAIT_S 60
+/* Paused publishers go on when the bridge has room for this part of the limit. */
+#define RESUME_PART 64
+
+static struct outlet *outlet_of(struct keeper *keeper)
+{
+    return container_of(keeper, struct outlet, keeper);
+}
+
+static void wake(struct outlet *outlet)
+{
+    if (outlet->keeper.outbox.online)
+        mosquitto_client_wake(outlet->session->client);
+}
+
+static void on_adding(struct keeper *keeper)
+{
+    scribe_look_soon(outlet_of(keeper)->lanes->scribe);
+}
+
+static void on_read(struct keeper *keeper, struct window *window)
+{
+    scribe_read(outlet_of(keeper)->lanes->scribe, &window->job, window->failures > 0);
+}
+
+static void on_read_done(struct job *job)
+{
+    struct outbox *outbox = window_done((struct window *)job);
+    if (outbox)
+        wake(outlet_of(outbox->context));
+}
+
+static bool on_can_spare(struct keeper *keeper, size_t bytes, bool needed)
+{
+    /* A piece that is longer than any budget is one whole message, for an ordinary far end. */
+    return outlet_can_spare(outlet_of(keeper), needed ? least(bytes, JOURNAL_CHUNK_BYTES) : bytes, needed);
+}
+
+static void on_fetched(struct keeper *keeper, uint64_t expired, uint64_t damaged)
+{
+    struct outlet *outlet = outlet_of(keeper);
+    outlet_count_discards(outlet, DISCARD_EXPIRED, expired);
+    outlet_count_discards(outlet, DISCARD_DAMAGED, damaged);
+    outlet_expire_soon(outlet);
+    wake(outlet);
+}
+
+static int64_t on_now_s(struct keeper *keeper)
+{
+    (void)keeper;
+    return time(NULL);
+}
+
+static const struct keeper_hooks keeper_hooks = {on_adding, on_read, on_can_spare, on_fetched, on_now_s};
+
+void outlet_expire_soon(struct outlet *outlet)
+{
+    struct lanes *lanes = outlet->lanes;
+    int64_t expiry_s = outlet->keeper.outbox.next_expiry_s;
+    if (expiry_s == 0)
+        return;
+    duration_t wait = earlier(later(expiry_s + 1 - time(NULL), 0), LONGEST_EXPIRY_WAIT_S) * SECOND;
+    timer_set_by(&lanes->timers, &outlet->expiry_timer, later(lanes->now + wait, outlet->expiry_rests_until));
+}
+
+static void expire(struct timer *timer)
+{
+    struct outlet *outlet = container_of(timer, struct outlet, expiry_timer);
+    struct outbox *outbox = &outlet->keeper.outbox;
+    outlet->expiry_rests_until =
+        outlet->lanes->now + SECOND + (duration_t)outbox->all.messages * SECOND / MESSAGES_PER_REST;
+    outbox_expire(outbox, time(NULL));
+    outlet_expire_soon(outlet);
+}
+
+void outlet_resume_publishers(struct outlet *outlet, bool anyway)
+{
+    const struct outbox *outbox = &outlet->keeper.outbox;
+    if (!outlet->has_paused_publishers ||
+        !(anyway || outbox->all.bytes < outbox->live_bytes ||
+          outlet_has_room(outlet, scribe_limit_bytes(outlet->lanes->scribe) / RESUME_PART)))
+        return;
+    outlet->has_paused_publishers = false;
+    memory_resume_for_bridge(outlet->lanes->memory, outlet);
+}
 
 struct outlet *outlet_find(const struct outlets *outlets, const char *client_id)
 {
@@ -10,27 +98,31 @@ struct outlet *outlet_find(const struct outlets *outlets, const char *client_id)
     return outlet;
 }
 
-struct outlet *outlet_numbered(const struct outlets *outlets, int64_t number)
+struct outlet *outlet_numbered(const struct outlets *outlets, uint64_t number)
 {
     struct outlet *outlet = NULL;
     HASH_FIND(by_number, outlets->by_number, &number, sizeof(number), outlet);
     return outlet;
 }
 
-bool outlet_open(struct outlet *outlet, struct lanes *lanes, const char *client_id, int64_t number)
+bool outlet_open(struct outlet *outlet, struct lanes *lanes, const char *client_id, uint64_t number)
 {
     struct outlets *outlets = lanes->outlets;
     outlet->lanes = lanes;
     outlet->client_id = strdup(client_id);
-    outlet->number = number;
     outlet->seen_at_s = time(NULL);
-    outlet->outbox = (struct outbox){&journal_shelf, outlet, .live_flow_bytes = LIVE_FLOW_MIN_BYTES,
-                                     .live_bytes = 2 * LIVE_FLOW_MIN_BYTES};
-    outlets->last_number = later(outlets->last_number, number);
+    outlet->keeper =
+        (struct keeper){&keeper_hooks, &lanes->scribe->journal, number, .total_bytes = &lanes->memory->bridge_bytes};
+    outlet->keeper.outbox =
+        (struct outbox){&keeper_shelf, &outlet->keeper, .purse = &lanes->scribe->state,
+                        .live_flow_bytes = LIVE_FLOW_MIN_BYTES, .live_bytes = 2 * LIVE_FLOW_MIN_BYTES};
+    outlet->expiry_timer.fire = expire;
+    lanes->scribe->read_done = on_read_done;
+    outlets->last_number = most(outlets->last_number, number);
     if (outlet->client_id)
         HASH_ADD_KEYPTR(by_id, outlets->by_id, outlet->client_id, strlen(client_id), outlet);
     if (outlet->by_id.tbl)
-        HASH_ADD(by_number, outlets->by_number, number, sizeof(outlet->number), outlet);
+        HASH_ADD(by_number, outlets->by_number, keeper.number, sizeof(number), outlet);
     if (outlet->by_number.tbl)
         return true;
     if (outlet->by_id.tbl)
@@ -44,9 +136,11 @@ void outlet_close(struct outlet *outlet)
     struct outlets *outlets = outlet->lanes->outlets;
     outlet_attach(outlet, NULL);
     outlet_set_terms(outlet, true, 0);
-    outbox_clear(&outlet->outbox);
+    outlet_resume_publishers(outlet, true);
+    timer_cancel(&outlet->lanes->timers, &outlet->expiry_timer);
+    keeper_let_go(&outlet->keeper);
     subscriptions_free_found(outlet);
-    retained_clear(&outlet->retained);
+    retained_clear(&outlet->retained, &outlet->lanes->scribe->state);
     HASH_DELETE(by_id, outlets->by_id, outlet);
     HASH_DELETE(by_number, outlets->by_number, outlet);
     free(outlet->client_id);
@@ -61,7 +155,7 @@ void outlet_attach(struct outlet *outlet, struct session *session)
     outlet->session = session;
     if (session) {
         session->outlet = outlet;
-        session->counters.offered += outlet->outbox.all.messages;
+        session->counters.offered += outlet->keeper.outbox.all.messages;
     }
 }
 
@@ -81,10 +175,11 @@ bool outlet_is_journaled(const struct outlet *outlet)
 
 void outlet_set_terms(struct outlet *outlet, bool ordinary, int64_t keep_s)
 {
-    outlet->lanes->outlets->journaled_count -= outlet_is_journaled(outlet);
+    outlet->lanes->outlets->journaled_count -= outlet->keeper.durable;
     outlet->ordinary = ordinary;
     outlet->keep_s = keep_s;
-    outlet->lanes->outlets->journaled_count += outlet_is_journaled(outlet);
+    outlet->keeper.durable = outlet_is_journaled(outlet);
+    outlet->lanes->outlets->journaled_count += outlet->keeper.durable;
 }
 
 void outlet_count_discards(struct outlet *outlet, enum discard_reason reason, uint64_t count)
@@ -99,14 +194,9 @@ void outlet_count_discards(struct outlet *outlet, enum discard_reason reason, ui
 
 void outlet_discard_all(struct outlet *outlet, enum discard_reason reason)
 {
-    if (outlet->outbox.flows)
-        outlet_store_clearing(outlet, JOURNAL_CLEAR_MESSAGES);
-    if (outlet->retained)
-        outlet_store_clearing(outlet, JOURNAL_CLEAR_RETAINED);
-    outlet_count_discards(outlet, reason, outlet->outbox.all.messages);
-    outbox_clear(&outlet->outbox);
-    retained_clear(&outlet->retained);
-    outlet->generation++;
+    outlet_count_discards(outlet, reason, outlet->keeper.outbox.all.messages);
+    keeper_discard_all(&outlet->keeper);
+    outlet_clear_retained(outlet);
 }
 
 static void release_body(struct lanes *lanes)

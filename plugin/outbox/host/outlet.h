@@ -3,11 +3,9 @@
 #pragma once
 
 #include "journal/host/scribe.h"
+#include "outbox/keeper.h"
 #include "outbox/options.h"
-#include "outbox/outbox.h"
 #include "outbox/retained.h"
-
-#define PUBLISHER_BUCKETS 256
 
 struct outlet {
     struct lanes *lanes;
@@ -15,7 +13,6 @@ struct outlet {
     char *client_id;
 
     /* Stored */
-    int64_t number;
     bool ordinary;     /* When last connected, it did not speak the bridge protocol */
     int64_t seen_at_s; /* 0 while it is connected, or is in this broker's configuration */
     int64_t keep_s;    /* How long its messages outlast a connection */
@@ -23,11 +20,12 @@ struct outlet {
     bool session_is_stored;
     struct found_session *found_session; /* From the journal, until the first turn */
 
-    struct outbox outbox;
+    struct keeper keeper;
+    struct timer expiry_timer;
+    instant_t expiry_rests_until;
     bool in_use; /* Further up the stack, so that nothing may be added */
-    bool wants_own_retained, has_paused_publishers;
-    uint64_t last_ids[PUBLISHER_BUCKETS];     /* Of the messages taken, by a hash of their publisher */
-    int64_t generation;                       /* Of the outbox: answers to older fetches are ignored */
+    bool handing_back, has_paused_publishers;
+    bool wants_own_retained, restores_retained;
     uint64_t added_bytes, discarded_messages; /* Ever */
 
     UT_hash_handle by_id, by_number;
@@ -36,7 +34,9 @@ struct outlet {
 struct outlets {
     struct outbox_options options;
     struct outlet *by_id, *by_number;
-    int64_t last_number;
+    uint64_t last_number;
+    uint64_t promised_bytes; /* Of the disk, to bridges that have not used them */
+    instant_t promises_last_until;
     size_t journaled_count;
     uint64_t synced_commit; /* The last that a publisher has to wait for */
 };
@@ -44,10 +44,10 @@ struct outlets {
 extern const struct module outbox_module;
 
 /* outlet.c. `outlet` is zeroed. Returns false if out of memory. */
-bool outlet_open(struct outlet *outlet, struct lanes *lanes, const char *client_id, int64_t number);
+bool outlet_open(struct outlet *outlet, struct lanes *lanes, const char *client_id, uint64_t number);
 void outlet_close(struct outlet *outlet);
 struct outlet *outlet_find(const struct outlets *outlets, const char *client_id);
-struct outlet *outlet_numbered(const struct outlets *outlets, int64_t number);
+struct outlet *outlet_numbered(const struct outlets *outlets, uint64_t number);
 /* With NULL it has no session. */
 void outlet_attach(struct outlet *outlet, struct session *session);
 /* Of its connection block; NULL if it has none in this broker. */
@@ -55,6 +55,10 @@ const char *outlet_bridge_name(const struct outlet *outlet);
 void outlet_set_terms(struct outlet *outlet, bool ordinary, int64_t keep_s);
 bool outlet_is_journaled(const struct outlet *outlet);
 void outlet_count_discards(struct outlet *outlet, enum discard_reason reason, uint64_t count);
+/* Call when messages that expire may have gone on the shelf. */
+void outlet_expire_soon(struct outlet *outlet);
+/* Lets the publishers that it has paused go on, if it has room again or `anyway`. */
+void outlet_resume_publishers(struct outlet *outlet, bool anyway);
 /* Nothing may be out with the sender. */
 void outlet_discard_all(struct outlet *outlet, enum discard_reason reason);
 
@@ -63,39 +67,48 @@ void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info,
 /* Mosquitto's hook. */
 uint64_t outlet_route_early(void *session, bool dup);
 
-/* retained.c: returns false if there is no room to note it. */
-bool outlet_note_retained(struct outlet *outlet, const struct mosquitto_base_msg *msg, uint64_t id, bool durable);
+/* room.c */
+bool outlet_has_room(const struct outlet *outlet, uint64_t bytes);
+/* As in struct shelf. */
+bool outlet_can_spare(const struct outlet *outlet, size_t bytes, bool needed);
+
+/* retained.c. The second does nothing if the first fails. */
+bool outlet_can_note_retained(struct outlet *outlet, const struct mosquitto_base_msg *msg);
+void outlet_note_retained(struct outlet *outlet, const struct mosquitto_base_msg *msg, uint64_t id, bool durable);
+bool outlet_is_source_of(const struct outlet *outlet, const struct mosquitto_base_msg *msg);
+void outlet_clear_retained(struct outlet *outlet);
 /* Whether the far end has this one or a newer, or is going to. */
 bool outlet_has_retained(const struct outlet *outlet, const struct mosquitto_base_msg *msg);
 void outlet_forget_retained(struct outlet *outlet, struct retained *entry);
-/* A broker that has restarted may have lost its retained messages. If it has lost all its state, then its own too. */
-void outlet_resend_retained(struct outlet *outlet, bool has_restarted, bool its_own_too);
+/* A broker that has restarted may have lost its retained messages, even those that came from there. These are sent
+ * back to one that has lost all its state, or that `can_restore`: it publishes only those that it lacks. */
+void outlet_resend_retained(struct outlet *outlet, bool has_restarted, bool lost_state, bool can_restore);
 
 /* subscriptions.c */
 void subscriptions_connected(struct outlet *outlet, const struct mosquitto_client_terms *terms);
 void subscriptions_change(struct session *session, const struct mosquitto_subscription *subscription, bool added);
 void subscriptions_forget(struct outlet *outlet);
 /* Both take a record of the journal, and return false if they cannot. */
-bool subscriptions_found_session(struct outlet *outlet, const int64_t *values, const char *username);
-bool subscriptions_found(struct outlet *outlet, const int64_t *values, const char *filter);
+bool subscriptions_found_session(struct outlet *outlet, const uint64_t *values, const char *username);
+bool subscriptions_found(struct outlet *outlet, const uint64_t *values, const char *filter);
 void subscriptions_free_found(struct outlet *outlet);
 /* For the first turn: Mosquitto has restored what it has, and has read no socket. */
 void subscriptions_restore(struct outlet *outlet);
 
-/* shelf.c */
-extern const struct shelf journal_shelf;
-/* Adds a step to the journal, and returns its commit. `body` may be NULL. */
-uint64_t outlet_store(struct outlet *outlet, struct journal_step step, struct body *body, enum journal_urgency urgency);
-void outlet_store_text(struct outlet *outlet, struct journal_step step, const char *text, enum journal_urgency urgency);
-/* One of the steps whose only value is the bridge. */
-void outlet_store_clearing(struct outlet *outlet, enum journal_step_kind kind);
-/* For the journal's settings. */
-void outlet_step_done(void *lanes, struct journal_step *step);
+/* leaving.c: the parcel as the broker knew it, but for a payload that is streamed. The caller frees its properties. */
+enum fate outlet_unpack(const struct outlet *outlet, const struct parcel *parcel, struct carried_message *stored,
+                        struct mosquitto_base_msg *msg);
+/* An address for a streamed payload, for plugins that look at it: nothing is read unless they do. NULL on failure. */
+uint8_t *stream_map(struct journal_stream *stream);
+void stream_unmap(const struct journal_stream *stream, uint8_t *payload);
+void outlet_set_aside(struct outlet *outlet, const struct parcel *parcel, uint8_t reason);
+void outlet_count_unsent(struct outlet *outlet, const struct parcel *parcel, enum fate fate);
+/* Moves some of the outbox to the session's own queue, for an ordinary far end. Returns true to be called again. */
+bool outlet_hand_back(struct outlet *outlet);
 
-/* The count that every body is charged to. */
-static inline size_t *outlet_memory(const struct outlet *outlet)
+static inline enum fate fate_of(int error)
 {
-    return &outlet->lanes->memory->bridge_bytes;
+    return error == MOSQ_ERR_SUCCESS ? FATE_DELIVERED : error == MOSQ_ERR_NOMEM ? FATE_NO_MEMORY : FATE_DENIED;
 }
 
 static inline uint32_t packed_bytes(const mosquitto_property *properties)

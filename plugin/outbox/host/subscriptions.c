@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 #include <utlist.h>
+#include <xxhash.h>
 
 #include "outbox/host/outlet.h"
 
@@ -29,9 +30,9 @@ void subscriptions_connected(struct outlet *outlet, const struct mosquitto_clien
         return;
     const struct mosquitto *client = outlet->session->client;
     const char *username = mosquitto_client_username(client);
-    struct journal_step step = {JOURNAL_SESSION,
-                                .values = {outlet->number, mosquitto_client_port(client), username != NULL}};
-    outlet_store_text(outlet, step, username ? username : "", JOURNAL_PROMPT);
+    struct journal_fact fact = {0, JOURNAL_SESSION_FACT,
+                                .values = {(uint64_t)mosquitto_client_port(client), username != NULL}};
+    keeper_note(&outlet->keeper, (struct journal_step){JOURNAL_SET, JOURNAL_PROMPT, .fact = fact}, username);
     outlet->session_is_stored = true;
 }
 
@@ -40,11 +41,14 @@ void subscriptions_change(struct session *session, const struct mosquitto_subscr
     struct outlet *outlet = session->outlet;
     if (!outlet || !outlet->session_is_stored)
         return;
-    struct journal_step step = {
-        added ? JOURNAL_SUBSCRIBE : JOURNAL_UNSUBSCRIBE,
-        .values = {outlet->number, subscription->options, subscription->identifier},
-    };
-    outlet_store_text(outlet, step, subscription->topic_filter, JOURNAL_SYNCED);
+    const char *filter = subscription->topic_filter;
+    struct journal_fact fact = {0, JOURNAL_SUBSCRIPTION_FACT, XXH3_64bits(filter, strlen(filter)),
+                                .values = {subscription->options, subscription->identifier}};
+    /* With no room for it, the subscription lasts only as long as Mosquitto keeps it. */
+    if (!added || scribe_can_index(outlet->lanes->scribe, false))
+        keeper_note(&outlet->keeper,
+                    (struct journal_step){added ? JOURNAL_SET : JOURNAL_UNSET, JOURNAL_SYNCED, .fact = fact},
+                    added ? filter : NULL);
 }
 
 void subscriptions_forget(struct outlet *outlet)
@@ -52,30 +56,32 @@ void subscriptions_forget(struct outlet *outlet)
     if (!outlet->session_is_stored)
         return;
     outlet->session_is_stored = false;
-    outlet_store_clearing(outlet, JOURNAL_CLEAR_SUBSCRIPTIONS);
-    outlet_store_clearing(outlet, JOURNAL_ERASE_SESSION);
+    keeper_clear_facts(&outlet->keeper, JOURNAL_SUBSCRIPTION_FACT, 0);
+    keeper_clear_facts(&outlet->keeper, JOURNAL_SESSION_FACT, 0);
 }
 
-bool subscriptions_found_session(struct outlet *outlet, const int64_t *values, const char *username)
+bool subscriptions_found_session(struct outlet *outlet, const uint64_t *values, const char *username)
 {
     size_t bytes = strlen(username) + 1;
     struct found_session *session = malloc(sizeof(*session) + bytes);
     if (!session)
         return false;
-    *session = (struct found_session){.listener_port = (uint16_t)values[1], .has_username = values[2]};
+    *session = (struct found_session){.listener_port = (uint16_t)values[0], .has_username = values[1]};
     memcpy(session->username, username, bytes);
     outlet->found_session = session;
     outlet->session_is_stored = true;
     return true;
 }
 
-bool subscriptions_found(struct outlet *outlet, const int64_t *values, const char *filter)
+bool subscriptions_found(struct outlet *outlet, const uint64_t *values, const char *filter)
 {
     size_t bytes = strlen(filter) + 1;
-    struct found_subscription *subscription = outlet->found_session ? malloc(sizeof(*subscription) + bytes) : NULL;
+    if (!outlet->found_session)
+        return true;
+    struct found_subscription *subscription = malloc(sizeof(*subscription) + bytes);
     if (!subscription)
         return false;
-    *subscription = (struct found_subscription){.options = (uint8_t)values[1], .identifier = (uint32_t)values[2]};
+    *subscription = (struct found_subscription){.options = (uint8_t)values[0], .identifier = (uint32_t)values[1]};
     memcpy(subscription->filter, filter, bytes);
     LL_PREPEND(outlet->found_session->subscriptions, subscription);
     return true;

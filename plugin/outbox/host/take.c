@@ -1,5 +1,9 @@
 /* Messages on their way into an outbox. */
 #include "outbox/host/outlet.h"
+#include "outbox/spooled.h"
+
+/* Kept for a connection that is being made, of what would not be kept for one that is down. */
+#define HANDSHAKE_BYTES (256 << 10)
 
 /* A message has one flow, which must hold all that its key ties it to. Publishers share topics, so that is every
  * grouped message. Its key is that of the first keep_order filter. */
@@ -11,7 +15,7 @@ static uint64_t flow_key(const struct outlet *outlet, struct order_key key, cons
     /* A journal of the first release has a flow for each filter or other topic, followed until it has drained. */
     const char *filter = filters_match(filters, topic);
     uint64_t own = filter ? ~order_hash(filter) : key.topic;
-    return outbox_may_hold(&outlet->outbox, own, UINT64_MAX) ? own : ~order_hash(filters->items[0]);
+    return outbox_may_hold(&outlet->keeper.outbox, own, UINT64_MAX) ? own : ~order_hash(filters->items[0]);
 }
 
 static struct arrival arrival_of(const struct outlet *outlet, const struct mosquitto_entry_info *info)
@@ -28,39 +32,67 @@ static struct arrival arrival_of(const struct outlet *outlet, const struct mosqu
     };
 }
 
-/* Returns a new reference, or NULL. All bridges that are offered a message share one copy. */
+static bool is_short_and_in_ram(const struct spool *spool, const struct mosquitto_base_msg *msg)
+{
+    const struct spool_buffer *buffer = buffer_at(spool, msg->payload);
+    return buffer && buffer->stored_pages == 0 && msg->payloadlen <= JOURNAL_STREAMED_BYTES;
+}
+
+/* Returns a new reference, or NULL. All bridges that are offered a message share one copy. A payload in the spool is
+ * left there, for the journal's thread to read. */
 static struct body *body_for(struct outlet *outlet, const struct mosquitto_base_msg *msg)
 {
     struct publish *publish = publish_of(outlet->lanes, msg);
     if (publish->body)
         return body_hold(publish->body);
+    struct spool *spool = outlet->lanes->memory->spool;
+    bool spooled = msg->paged && msg->payloadlen > 0 && !is_short_and_in_ram(spool, msg);
     uint32_t length = packed_bytes(msg->properties);
     uint8_t *properties = length ? malloc(length) : NULL;
     struct carried_message message = {
         .topic = {(const uint8_t *)msg->topic, strlen(msg->topic)},
         .properties = {properties, length},
-        .payload = {msg->payload, msg->payloadlen},
+        .payload = {spooled ? NULL : msg->payload, msg->payloadlen},
     };
+    struct body *body = NULL;
     if (!length || (properties && !mosquitto_properties_pack(msg->properties, properties)))
-        publish->body = body_of(outlet_memory(outlet), &message);
+        body = body_of(outlet->keeper.total_bytes, &message);
     free(properties);
-    return publish->body ? body_hold(publish->body) : NULL;
+    if (body && spooled && !(body->source = spooled_hold(spool, msg->payload, msg->payloadlen))) {
+        body_release(body);
+        return NULL;
+    }
+    publish->body = body;
+    return body ? body_hold(body) : NULL;
 }
 
-/* With the spool full, only a connected bridge can have its publishers paused. Returns false to discard. */
+/* With its room used up, only a connected bridge can have its publishers paused. Returns false to discard. */
 static bool make_room(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes)
 {
     struct lanes *lanes = outlet->lanes;
-    bool flows_freely = outlet->outbox.online && outlet->outbox.all.bytes < outlet->outbox.live_bytes + sent_bytes;
-    if (flows_freely || scribe_has_room(lanes->scribe, info->msg->payloadlen))
+    const struct outbox *outbox = &outlet->keeper.outbox;
+    bool flows_freely = outbox->online && outbox->all.bytes < outbox->live_bytes + sent_bytes;
+    /* Another bridge may have paid for the one copy. */
+    const struct body *shared = publish_of(lanes, info->msg)->body;
+    if (flows_freely || outlet_has_room(outlet, shared && shared->references > 1 ? 0 : info->msg->payloadlen))
         return true;
-    if (info->qos == 0 || !outlet->outbox.online || lanes->memory->options.overflow == OVERFLOW_DROP)
+    if (info->qos == 0 || !outbox->online || lanes->memory->options.overflow == OVERFLOW_DROP)
         return false;
     struct session *publisher = publisher_of(info->msg);
     if (publisher)
-        memory_pause_for_spool(publisher);
+        memory_pause_for_bridge(publisher, outlet);
     outlet->has_paused_publishers = true;
     return true;
+}
+
+/* Mosquitto takes a bridge for connected from when it has a socket, however long the far end leaves it unanswered. */
+static bool is_only_for_a_connection(const struct outlet *outlet, const struct mosquitto_entry_info *info)
+{
+    struct mosquitto_bridge_terms terms;
+    if (outlet->keeper.outbox.online || info->on_subscribe)
+        return false;
+    mosquitto_client_bridge_terms(outlet->session->client, &terms);
+    return outlet->keep_s == 0 || (info->qos == 0 && !terms.queues_qos0);
 }
 
 static void hold_publisher(struct lanes *lanes, const struct mosquitto_base_msg *msg, bool durable)
@@ -79,52 +111,49 @@ static void hold_publisher(struct lanes *lanes, const struct mosquitto_base_msg 
 static void add(struct outlet *outlet, const struct mosquitto_entry_info *info)
 {
     const struct mosquitto_base_msg *msg = info->msg;
-    if (msg->paged && !cache_check_now(&outlet->lanes->memory->spool->cache, msg->payload, msg->payloadlen)) {
-        outlet_count_discards(outlet, DISCARD_DAMAGED, 1);
-        return;
-    }
-    struct parcel *parcel = calloc(1, sizeof(*parcel));
-    if (!parcel || !(parcel->body = body_for(outlet, msg))) {
-        free(parcel);
+    struct outbox *outbox = &outlet->keeper.outbox;
+    uint64_t id = journal_new_id(outlet->lanes->scribe->journal);
+    struct parcel *parcel = parcel_new(&(struct parcel){
+        id, info->is_will ? id - 1 : 0, msg->expiry_time, body_for(outlet, msg),
+        .author = (uint32_t)class_of(outlet->lanes, msg)->key.publisher | 1, .qos = info->qos, .retain = info->retain,
+        .restores = info->on_subscribe && outlet->restores_retained && outlet_is_source_of(outlet, msg)});
+    if (!parcel) {
         outlet_count_discards(outlet, DISCARD_NO_MEMORY, 1);
         return;
     }
-    parcel->id = scribe_new_id(outlet->lanes->scribe);
-    parcel->expires_at_s = msg->expiry_time;
-    parcel->qos = info->qos;
-    parcel->retain = info->retain;
-    uint64_t *last_id = &outlet->last_ids[class_of(outlet->lanes, msg)->key.publisher % PUBLISHER_BUCKETS];
-    if (info->is_will)
-        parcel->after_id = *last_id;
-    *last_id = parcel->id;
-
     struct arrival arrival = arrival_of(outlet, info);
-    if (info->retain && !outlet_note_retained(outlet, msg, parcel->id, arrival.durable))
-        arrival.live_first = false;
+    arrival.live_first &= !info->retain || outlet_can_note_retained(outlet, msg);
     size_t bytes = parcel->body->bytes;
-    int64_t replaced = outbox_add(&outlet->outbox, parcel, &arrival);
+    int64_t replaced = outbox_add(outbox, parcel, &arrival);
+    outlet_count_discards(outlet, DISCARD_SUPERSEDED, (uint64_t)(replaced < 0 ? -1 - replaced : replaced));
     if (replaced < 0) {
         parcel_free(parcel);
         outlet_count_discards(outlet, DISCARD_NO_MEMORY, 1);
         return;
     }
+    if (info->retain)
+        outlet_note_retained(outlet, msg, id, arrival.durable);
     outlet->added_bytes += bytes;
-    outlet_count_discards(outlet, DISCARD_SUPERSEDED, (uint64_t)replaced);
+    if (msg->expiry_time)
+        outlet_expire_soon(outlet);
     hold_publisher(outlet->lanes, msg, arrival.durable);
 }
 
 void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes)
 {
+    const struct outbox *outbox = &outlet->keeper.outbox;
     if (info->on_subscribe && outlet_has_retained(outlet, info->msg))
         return;
     outlet->session->counters.offered++;
     outlet->lanes->counters.offered++;
-    /* The second is a line that another plugin logs to a bridged topic, about a message that is being sent. */
-    if (!make_room(outlet, info, sent_bytes) || outlet->in_use)
+    bool unwanted =
+        is_only_for_a_connection(outlet, info) && outbox->all.bytes + info->msg->payloadlen > HANDSHAKE_BYTES;
+    /* The last is a line that another plugin logs to a bridged topic, about a message that is being sent. */
+    if (unwanted || !make_room(outlet, info, sent_bytes) || outlet->in_use)
         outlet_count_discards(outlet, DISCARD_OVERFLOW, 1);
     else
         add(outlet, info);
-    if (outlet->outbox.online)
+    if (outbox->online)
         mosquitto_client_wake(outlet->session->client);
 }
 

@@ -142,7 +142,8 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     broker->discarded_messages = figures_discarded(broker->discarded);
     FOR_EACH_BRIDGE (lanes, bridge) {
         struct bridge_figures figures = bridge_figures(bridge);
-        snapshot_add_bridge(snapshot, &figures);
+        if (bridge_is_shown(bridge))
+            snapshot_add_bridge(snapshot, &figures);
     }
 }
 

@@ -19,6 +19,7 @@ enum operands {
     NO_OPERANDS,
     CLIENT,
     CLIENT_OR_NONE,
+    FOLDER,
     NAMES_OR_NONE,
     NAMES,
     NAMES_AND_VALUES,
@@ -29,10 +30,15 @@ static const struct verb {
     enum operands operands;
     void (*print)(const cJSON *data);
 } verbs[] = {
-    {"status", "getStatus", NO_OPERANDS, print_status},    {"top", "listSubscribers", NO_OPERANDS, print_subscribers},
-    {"sites", "listSites", NO_OPERANDS, print_sites},      {"show", "getSubscriber", CLIENT, print_subscriber},
-    {"get", "getSettings", NAMES_OR_NONE, print_settings}, {"set", "setSettings", NAMES_AND_VALUES, print_settings},
-    {"unset", "setSettings", NAMES, print_settings},       {"release", "release", CLIENT_OR_NONE, print_released},
+    {"status", "getStatus", NO_OPERANDS, print_status},
+    {"top", "listSubscribers", NO_OPERANDS, print_subscribers},
+    {"sites", "listSites", NO_OPERANDS, print_sites},
+    {"show", "getSubscriber", CLIENT, print_subscriber},
+    {"get", "getSettings", NAMES_OR_NONE, print_settings},
+    {"set", "setSettings", NAMES_AND_VALUES, print_settings},
+    {"unset", "setSettings", NAMES, print_settings},
+    {"release", "release", CLIENT_OR_NONE, print_released},
+    {"backup", "backup", FOLDER, print_backup},
 };
 
 /* mosquitto_ctrl runs one command and exits, and atexit() passes no argument. */
@@ -56,6 +62,7 @@ EXPORT void ctrl_help(void)
          "  set NAME VALUE... [--client ID]     Change them, until the broker restarts\n"
          "  unset NAME... --client ID           Let a client follow the broker's settings again\n"
          "  release [CLIENT]                    Send what is held, for one client or for all\n"
+         "  backup FOLDER                       Copy the journal to a new folder on the broker's machine\n"
          "\n"
          "top and sites also take --count N, --offset N and --search TEXT.\n"
          "Connect with -u USER -P PASSWORD, as a user that plugin_opt_control_user names.");
@@ -115,7 +122,7 @@ static bool read_operands(cJSON *command)
 {
     enum operands operands = asked.verb->operands;
     bool takes_client = operands == CLIENT || operands == CLIENT_OR_NONE;
-    int most = operands == NO_OPERANDS ? 0 : takes_client ? 1 : asked.operand_count;
+    int most = operands == NO_OPERANDS ? 0 : takes_client || operands == FOLDER ? 1 : asked.operand_count;
 
     if (asked.operand_count > most)
         return complain("Unexpected argument", asked.operands[most]);
@@ -124,6 +131,8 @@ static bool read_operands(cJSON *command)
             return complain("A setting's name must follow", asked.verb->name);
         return read_settings(command, operands == NAMES_AND_VALUES);
     }
+    if (operands == FOLDER && asked.operand_count)
+        return cJSON_AddStringToObject(command, "path", asked.operands[0]) != NULL;
     if (takes_client && asked.operand_count)
         return cJSON_AddStringToObject(command, "clientid", asked.operands[0]) != NULL;
     if (operands == CLIENT && !cJSON_HasObjectItem(command, "clientid"))

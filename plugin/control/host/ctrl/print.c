@@ -247,3 +247,9 @@ void print_released(const cJSON *data)
 
     printf("Released %.0f message%s.\n", released, released == 1 ? "" : "s");
 }
+
+void print_backup(const cJSON *data)
+{
+    (void)data;
+    puts("The backup is complete.");
+}

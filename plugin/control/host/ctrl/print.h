@@ -9,6 +9,7 @@ void print_sites(const cJSON *data);
 void print_subscriber(const cJSON *data);
 void print_settings(const cJSON *data);
 void print_released(const cJSON *data);
+void print_backup(const cJSON *data);
 
 /* One value, or a repeatable option's values. */
 void print_setting(const cJSON *setting, const char *separator);

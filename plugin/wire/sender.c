@@ -1,4 +1,4 @@
-#include "bridge/sender.h"
+#include "wire/sender.h"
 
 #include <stdlib.h>
 #include <utlist.h>
@@ -84,6 +84,7 @@ void sender_recall(struct sender *sender)
     }
     while (sender->flights)
         drop_oldest_flight(sender);
+    outbox_release_all(sender->outbox);
     sender->connection = sender->sent = sender->received = sender->settled = 0;
     pacer_connect(&sender->pacer);
 }
@@ -95,6 +96,7 @@ void sender_greeted(struct sender *sender, const struct wire_hello *hello, uint6
         settle(sender, hello->settled);
     sender_recall(sender);
     sender->connection = connection;
+    sender->extended = hello->extended;
     sender->room = hello->room;
     sender->frame_max_bytes = least(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
@@ -106,11 +108,12 @@ static bool fits_frame(const struct sender *sender, size_t bytes)
     return bytes + 2 * WIRE_NUMBERS_MAX_BYTES <= sender->frame_max_bytes;
 }
 
-/* Returns false if the message will not leave after all, and is finished. */
+/* Returns false if the message will not leave after all and is finished, or if memory is out. */
 static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoing *outgoing)
 {
     *outgoing = (struct outgoing){0};
     enum fate fate = sender->hooks->prepare(sender->context, parcel, outgoing);
+    outgoing->message.restores = parcel->restores && sender->extended;
     outgoing->message.id = parcel->id;
     outgoing->message.flow = parcel->flow->number;
     if (fate == FATE_DELIVERED &&
@@ -119,6 +122,9 @@ static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoin
     if (fate == FATE_DELIVERED)
         return true;
     outgoing_clear(outgoing);
+    sender->outbox->starved |= fate == FATE_NO_MEMORY;
+    if (fate == FATE_NO_MEMORY)
+        return false;
     outbox_take(sender->outbox, parcel);
     finish(sender, parcel, fate, VERDICT_TOO_LARGE);
     return false;
@@ -127,7 +133,8 @@ static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoin
 static bool needs_slicing(const struct sender *sender, enum flow_lane lane, const struct carried_message *message)
 {
     size_t bytes = message->payload.bytes;
-    return message->id == sender->resumable[lane].id || !fits_frame(sender, carried_message_bytes(message)) ||
+    return !message->payload.at || message->id == sender->resumable[lane].id ||
+           !fits_frame(sender, carried_message_bytes(message)) ||
            (bytes > sender->small_bytes && bytes > sender_batch_bytes(sender));
 }
 
@@ -152,8 +159,17 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum fl
 {
     struct transfer *transfer = &sender->transfers[lane];
     struct span payload = transfer->outgoing.message.payload;
-    struct span slice = {payload.at + transfer->offset,
-                         least(payload.bytes - transfer->offset, sender_batch_bytes(sender))};
+    struct span slice = {payload.at ? payload.at + transfer->offset : NULL, payload.bytes - transfer->offset};
+    enum readiness reading = payload.at ? READ_READY
+                                        : outbox_read(sender->outbox, transfer->parcel->body, transfer->offset,
+                                                      sender_batch_bytes(sender), &slice);
+    if (reading == READ_DAMAGED) {
+        finish(sender, end_transfer(sender, lane), FATE_DAMAGED, 0);
+        sender->interrupted = true;
+    }
+    if (reading != READ_READY)
+        return;
+    slice.bytes = least(slice.bytes, sender_batch_bytes(sender));
     wire_put_slice(writer, sender->sent + 1, lane, transfer->offset, slice);
     transfer->offset += slice.bytes;
     if (transfer->offset == payload.bytes)
@@ -166,6 +182,10 @@ static size_t message_allowance(const struct sender *sender, enum flow_lane lane
     /* One huge message that is not yet settled must not hold up live ones. */
     size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == FLOW_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
     if (out >= WIRE_UNSETTLED_MAX_MESSAGES || sender->unsettled_bytes >= limit_bytes)
+        return 0;
+    /* A far end that is slow to settle must not take the memory that others need. */
+    if (sender->unsettled_bytes >= LIVE_LANE_MIN_BYTES &&
+        !sender->outbox->shelf->can_spare(sender->outbox->context, 0, true))
         return 0;
     size_t count = least(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
     if (lane == FLOW_BULK)
@@ -183,7 +203,7 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
     for (size_t seen = 0; count < allowance && writer->bytes < batch_bytes; seen++) {
         /* A backlog that has expired is cleared a piece at a time. */
         sender->interrupted = seen == WIRE_BATCH_MAX_MESSAGES;
-        if (sender->interrupted || !(parcel = outbox_peek(sender->outbox, lane)))
+        if (sender->interrupted || sender->outbox->starved || !(parcel = outbox_peek(sender->outbox, lane)))
             break;
         struct outgoing outgoing;
         if (!prepare(sender, parcel, &outgoing))
@@ -227,11 +247,15 @@ static bool has_work(struct sender *sender, enum flow_lane lane)
 static bool put_frame(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct flight *flight)
 {
     uint32_t count = 0;
-    if (!sender->transfers[lane].parcel || !sender->slice_next[lane])
+    bool slice_first = sender->transfers[lane].parcel && sender->slice_next[lane];
+    if (!slice_first)
         count = put_messages(sender, writer, lane);
     sender->slice_next[lane] = writer->bytes > 0;
     if (writer->bytes == 0 && sender->transfers[lane].parcel)
         put_slice(sender, writer, lane);
+    /* Its next slice is still being read. */
+    if (writer->bytes == 0 && slice_first && !sender->interrupted)
+        count = put_messages(sender, writer, lane);
     flight->bulk_messages = lane == FLOW_BULK ? count : 0;
     if (lane == FLOW_BULK)
         sender->owed_to_bulk_bytes -= least(sender->owed_to_bulk_bytes, writer->bytes);
@@ -264,6 +288,7 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
 {
     sender->interrupted = false;
     struct flight *flight = malloc(sizeof(*flight));
+    sender->outbox->starved |= !flight;
     if (!flight || !choose_frame(sender, writer, flight)) {
         free(flight);
         return false;
@@ -279,6 +304,10 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
 
 static void take_verdict(struct sender *sender, struct wire_verdict verdict)
 {
+    if (verdict.code == VERDICT_HOLD || verdict.code == VERDICT_RELEASE) {
+        outbox_hold(sender->outbox, verdict.id, verdict.code == VERDICT_HOLD);
+        return;
+    }
     struct parcel *parcel = NULL;
     HASH_FIND(hh, sender->unsettled, &verdict.id, sizeof(verdict.id), parcel);
     if (parcel)

@@ -26,6 +26,7 @@ struct bridge_counters {
     uint64_t connections;
     uint64_t resumes; /* Sliced messages that went on after a cut */
     uint64_t resets;  /* Times that the far end had lost its state */
+    uint64_t rewinds; /* Times that this end proved to be a restored or copied one */
     uint64_t timeouts;
     uint64_t protocol_errors;
 };

@@ -1,4 +1,4 @@
-#include "bridge/pacer.h"
+#include "wire/pacer.h"
 
 #define FIRST_WINDOW_BYTES 14600 /* TCP's own (RFC 6928) */
 /* BBR keeps 2. Half the queue still covers for acks that come late. */

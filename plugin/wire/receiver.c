@@ -1,4 +1,4 @@
-#include "bridge/receiver.h"
+#include "wire/receiver.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,15 +7,44 @@
 #define SETTLE_DELAY (200 * MILLISECOND)
 #define SETTLE_DELAY_MAX_FRAMES 8
 #define VERDICT_MAX_BYTES 12
+/* So much a bridge may always have: it is paid for with the bridge. */
+#define FREE_MARKS 512
+#define FREE_VERDICTS 64
+#define FREE_HEADER_BYTES 1024
 
 static const char out_of_memory[] = "out of memory";
 static const char failed[] = "a message could not be published just now";
+
+static bool pay(struct receiver *receiver, size_t had_bytes, size_t bytes, size_t free_bytes)
+{
+    if (bytes > free_bytes && bytes > had_bytes && !purse_can_pay(receiver->purse, bytes - had_bytes))
+        return false;
+    purse_charge(receiver->purse, bytes - had_bytes);
+    return true;
+}
+
+/* Returns NULL, and leaves the block as it is, if it cannot be paid for or had. */
+static void *resize(struct receiver *receiver, void *block, size_t had_bytes, size_t bytes, size_t free_bytes)
+{
+    if (!pay(receiver, had_bytes, bytes, free_bytes))
+        return NULL;
+    void *resized = realloc(block, bytes);
+    if (!resized)
+        purse_refund(receiver->purse, bytes - had_bytes);
+    return resized;
+}
+
+static size_t header_bytes(const struct carried_message *message)
+{
+    return message->topic.bytes + message->properties.bytes;
+}
 
 static void clear_assembly(struct receiver *receiver, enum flow_lane lane)
 {
     struct assembly *assembly = &receiver->assemblies[lane];
     if (assembly->payload)
         receiver->hooks->release(receiver->context, lane);
+    purse_refund(receiver->purse, header_bytes(&assembly->message));
     free(assembly->header);
     *assembly = (struct assembly){0};
 }
@@ -26,42 +55,78 @@ void receiver_drop_partials(struct receiver *receiver)
     clear_assembly(receiver, FLOW_BULK);
 }
 
+static void free_positions(struct receiver *receiver, struct positions *positions)
+{
+    purse_refund(receiver->purse, positions->mark_count * sizeof(*positions->marks));
+    free(positions->marks);
+    *positions = (struct positions){0};
+}
+
+static void free_verdicts(struct receiver *receiver)
+{
+    purse_refund(receiver->purse, receiver->verdict_capacity * sizeof(*receiver->verdicts));
+    free(receiver->verdicts);
+    receiver->verdicts = NULL;
+    receiver->verdict_count = receiver->verdict_capacity = 0;
+}
+
 void receiver_free(struct receiver *receiver)
 {
     receiver_drop_partials(receiver);
-    free(receiver->marks);
-    free(receiver->verdicts);
+    free_verdicts(receiver);
+    for (int i = 0; i < WIRE_KNOWN_STREAMS; i++)
+        free_positions(receiver, &receiver->known[i]);
 }
 
-static bool reserve_mark(struct receiver *receiver, uint32_t flow)
+/* With no memory for it, a flow has no mark. Its messages may then come twice, which is better than not at all. */
+static void set_mark(struct receiver *receiver, struct positions *positions, uint32_t flow, uint64_t id)
 {
-    if (flow < receiver->mark_count)
-        return true;
-    size_t count = 16;
-    while (count <= flow)
+    size_t count = 16, had = positions->mark_count;
+    while (flow >= had && count <= flow)
         count *= 2;
-    uint64_t *marks = realloc(receiver->marks, count * sizeof(*marks));
-    if (!marks)
-        return false;
-    memset(marks + receiver->mark_count, 0, (count - receiver->mark_count) * sizeof(*marks));
-    receiver->marks = marks;
-    receiver->mark_count = count;
-    return true;
+    uint64_t *marks = flow < had ? NULL
+                                 : resize(receiver, positions->marks, had * sizeof(*marks), count * sizeof(*marks),
+                                          FREE_MARKS * sizeof(*marks));
+    if (marks) {
+        memset(marks + had, 0, (count - had) * sizeof(*marks));
+        positions->marks = marks;
+        positions->mark_count = count;
+    }
+    if (flow < positions->mark_count && id > positions->marks[flow])
+        positions->marks[flow] = id;
 }
 
-bool receiver_restore_mark(struct receiver *receiver, uint32_t flow, uint64_t id)
+void receiver_restore(struct receiver *receiver, uint64_t stream, uint64_t connection, uint64_t flow, uint64_t id)
 {
-    if (flow >= FLOW_NUMBERS || !reserve_mark(receiver, flow))
-        return false;
-    receiver->marks[flow] = id;
-    return true;
+    struct positions *positions = receiver->known;
+    while (positions < receiver->known + WIRE_KNOWN_STREAMS && positions->stream && positions->stream != stream)
+        positions++;
+    if (positions == receiver->known + WIRE_KNOWN_STREAMS)
+        return;
+    positions->stream = stream;
+    if (flow < FLOW_NUMBERS)
+        set_mark(receiver, positions, (uint32_t)flow, id);
+    if (id > positions->restored_id) {
+        positions->restored_id = id;
+        positions->connection = connection;
+    }
+}
+
+static bool has_had_data(const struct positions *positions)
+{
+    return positions->connection || positions->marks;
 }
 
 void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
 {
-    hello->known_connection = receiver->connection;
+    hello->known_stream = has_had_data(receiver->known) ? receiver->known->stream : 0;
+    hello->known_connection = receiver->known->connection;
+    for (int i = 1; i < WIRE_KNOWN_STREAMS; i++)
+        hello->others[i - 1] = (struct wire_known){receiver->known[i].stream, receiver->known[i].connection};
     /* The sender may have missed a refusal. It will hear it again if it sends the message again. */
     hello->settled = receiver->first_refusal ? receiver->first_refusal - 1 : receiver->settled;
+    if (receiver->connection != hello->known_connection)
+        hello->settled = 0;
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         struct assembly *assembly = &receiver->assemblies[lane];
         if (!assembly->payload)
@@ -69,45 +134,69 @@ void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
         assembly->open = false;
         hello->partial[lane] = assembly->position;
     }
-    receiver->verdict_count = 0;
+    free_verdicts(receiver);
     receiver->told = (struct wire_ack){.room = hello->room};
     receiver->ack_forced = false;
 }
 
 bool receiver_greeted(struct receiver *receiver, const struct wire_hello *hello)
 {
+    struct positions *known = receiver->known;
     receiver->next_connection = hello->connection;
-    if (hello->stream == receiver->stream)
+    if (hello->stream == known->stream)
         return false;
     receiver_drop_partials(receiver);
-    free(receiver->marks);
-    receiver->marks = NULL;
-    receiver->mark_count = 0;
-    receiver->stream = hello->stream;
-    return true;
+    int number = has_had_data(known) ? WIRE_KNOWN_STREAMS - 1 : 0;
+    for (int i = 1; i < WIRE_KNOWN_STREAMS; i++)
+        number = known[i].stream == hello->stream ? i : number;
+    /* A sender that does not read `others` has had no chance to say that those marks are not its own. */
+    bool is_known = known[number].stream == hello->stream;
+    if (!is_known || !hello->extended) {
+        if (known[number].marks && receiver->hooks->forgot)
+            receiver->hooks->forgot(receiver->context, known[number].stream);
+        free_positions(receiver, &known[number]);
+    }
+    struct positions present = known[number];
+    memmove(known + 1, known, (size_t)number * sizeof(*known));
+    *known = present;
+    known->stream = hello->stream;
+    return !is_known;
 }
 
 static const char *add_verdict(struct receiver *receiver, uint64_t id, uint8_t code)
 {
-    if (receiver->verdict_count == WIRE_UNSETTLED_MAX_MESSAGES + FLOW_LANES)
+    if (receiver->verdict_count == WIRE_UNSETTLED_MAX_MESSAGES * 2)
         return "too many messages in flight";
     if (receiver->verdict_count == receiver->verdict_capacity) {
         size_t capacity = 2 * receiver->verdict_capacity + 16;
-        struct wire_verdict *verdicts = realloc(receiver->verdicts, capacity * sizeof(*verdicts));
+        struct wire_verdict *verdicts =
+            resize(receiver, receiver->verdicts, receiver->verdict_capacity * sizeof(*verdicts),
+                   capacity * sizeof(*verdicts), FREE_VERDICTS * sizeof(*verdicts));
         if (!verdicts)
             return out_of_memory;
         receiver->verdicts = verdicts;
         receiver->verdict_capacity = capacity;
     }
     receiver->verdicts[receiver->verdict_count++] = (struct wire_verdict){id, code};
-    if (code != VERDICT_DUPLICATE && !receiver->first_refusal)
+    if ((code == VERDICT_EXPIRED || code >= VERDICT_REFUSED) && !receiver->first_refusal)
         receiver->first_refusal = receiver->received + 1;
     return NULL;
 }
 
+bool receiver_hold(struct receiver *receiver, uint32_t flow, bool held)
+{
+    receiver->ack_forced = true;
+    return receiver->verdict_count < WIRE_UNSETTLED_MAX_MESSAGES / 2 &&
+           !add_verdict(receiver, flow, held ? VERDICT_HOLD : VERDICT_RELEASE);
+}
+
 static bool is_duplicate(const struct receiver *receiver, const struct carried_message *message)
 {
-    return message->id <= receiver->marks[message->flow];
+    const struct positions *known = receiver->known;
+    if (message->flow >= known->mark_count || message->id > known->marks[message->flow])
+        return false;
+    return !(message->id <= known->restored_id && receiver->hooks->misses &&
+             receiver->hooks->misses(receiver->context, message));
 }
 
 /* Publishes a whole message, unless it has been here before. Sets `*marked` if the flow's mark must be stored. */
@@ -121,9 +210,12 @@ static const char *deliver(struct receiver *receiver, const struct carried_messa
         verdict = receiver->hooks->publish(receiver->context, message);
         if (verdict == RECEIVER_FAILED)
             return failed;
-        receiver->marks[message->flow] = message->id;
+        set_mark(receiver, receiver->known, message->flow, message->id);
         *marked |= message->qos > 0;
-        if (verdict) {
+        if (verdict == VERDICT_DUPLICATE) {
+            receiver->counters->duplicate_messages++;
+            verdict = 0;
+        } else if (verdict) {
             receiver->counters->rejected_messages++;
         } else {
             receiver->counters->received_messages++;
@@ -135,8 +227,8 @@ static const char *deliver(struct receiver *receiver, const struct carried_messa
 
 static void store_mark(struct receiver *receiver, uint32_t flow, bool *marked)
 {
-    if (*marked)
-        receiver->hooks->marked(receiver->context, flow, receiver->marks[flow]);
+    if (*marked && flow < receiver->known->mark_count)
+        receiver->hooks->marked(receiver->context, flow, receiver->known->marks[flow]);
     *marked = false;
 }
 
@@ -150,20 +242,20 @@ static const char *take_batch(struct receiver *receiver, struct wire_reader item
         if (message.flow != flow)
             store_mark(receiver, flow, &marked);
         flow = message.flow;
-        error = reserve_mark(receiver, flow) ? deliver(receiver, &message, &marked) : out_of_memory;
+        error = deliver(receiver, &message, &marked);
     }
     store_mark(receiver, flow, &marked);
     return error;
 }
 
-static bool keep_header(struct assembly *assembly, const struct carried_message *message)
+static bool keep_header(struct receiver *receiver, struct assembly *assembly, const struct carried_message *message)
 {
-    uint8_t *header = malloc(message->topic.bytes + message->properties.bytes);
+    uint8_t *header =
+        resize(receiver, assembly->header, header_bytes(&assembly->message), header_bytes(message), FREE_HEADER_BYTES);
     if (!header)
         return false;
     memcpy(header, message->topic.at, message->topic.bytes);
     memcpy(header + message->topic.bytes, message->properties.at, message->properties.bytes);
-    free(assembly->header);
     assembly->header = header;
     assembly->message = *message;
     assembly->message.topic.at = header;
@@ -185,8 +277,6 @@ static const char *take_open(struct receiver *receiver, const struct wire_frame 
     struct assembly *assembly = &receiver->assemblies[frame->lane];
     if (frame->position.offset > 0 && !continues(assembly, frame))
         return "an OPEN resumes a message at a point that was not reached";
-    if (!reserve_mark(receiver, message->flow))
-        return out_of_memory;
 
     uint8_t verdict = receiver->hooks->check(receiver->context, message);
     if (verdict == RECEIVER_FAILED)
@@ -195,7 +285,7 @@ static const char *take_open(struct receiver *receiver, const struct wire_frame 
         verdict = VERDICT_DUPLICATE;
     if (verdict || frame->position.offset == 0)
         clear_assembly(receiver, frame->lane);
-    if (!keep_header(assembly, message))
+    if (!keep_header(receiver, assembly, message))
         return out_of_memory;
     if (!verdict && !assembly->payload) {
         assembly->payload = receiver->hooks->allocate(receiver->context, frame->lane, message->payload.bytes);
@@ -255,7 +345,7 @@ const char *receiver_take(struct receiver *receiver, const struct wire_frame *fr
 {
     /* The last connection's count stands until now, in case this one dies before the sender has read it. */
     if (receiver->next_connection) {
-        receiver->connection = receiver->next_connection;
+        receiver->connection = receiver->known->connection = receiver->next_connection;
         receiver->next_connection = receiver->received = receiver->settled = receiver->first_refusal = 0;
     }
     if (frame->number != receiver->received + 1)

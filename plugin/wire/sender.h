@@ -2,21 +2,12 @@
  * it. Live messages go first, and the bulk lane is sure of a quarter of the link. */
 #pragma once
 
-#include "bridge/figures.h"
-#include "bridge/pacer.h"
-#include "bridge/wire.h"
-#include "outbox/outbox.h"
+#include "outbox/window.h"
+#include "wire/figures.h"
+#include "wire/pacer.h"
+#include "wire/wire.h"
 
-enum fate {
-    FATE_DELIVERED,
-    FATE_EXPIRED,
-    FATE_DENIED, /* By this broker */
-    FATE_DAMAGED,
-    FATE_NO_MEMORY,
-    FATE_REFUSED,
-};
-
-/* A message in the form in which it leaves. */
+/* A message in the form in which it leaves. A payload at NULL is read from the parcel's stream. */
 struct outgoing {
     struct carried_message message;
     uint64_t edition;
@@ -52,6 +43,7 @@ struct sender {
 
     struct pacer pacer;
     size_t frame_max_bytes;
+    bool extended; /* The far end's HELLO was */
     uint64_t connection;
     uint64_t sent, received, settled; /* Frame numbers */
     struct flight *flights;           /* The frames that are not yet received */

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "base/time.h"
-#include "bridge/figures.h"
-#include "bridge/wire.h"
+#include "segment/purse.h"
+#include "wire/figures.h"
+#include "wire/wire.h"
 
 /* This end has failed, which says nothing about the message. The connection ends, so that it comes again. */
 #define RECEIVER_FAILED 0x03
 
-/* `check` and `publish` return 0, a verdict, or RECEIVER_FAILED. */
+/* `check` and `publish` return 0, a verdict, or RECEIVER_FAILED. The last two may be NULL. */
 struct receiver_hooks {
     /* Would the message be accepted? Its payload may be yet to come. */
     uint8_t (*check)(void *context, const struct carried_message *message);
@@ -21,6 +22,19 @@ struct receiver_hooks {
     void (*release)(void *context, enum flow_lane lane);
     /* A mark that must be stored before the frame that moved it is settled. */
     void (*marked)(void *context, uint32_t flow, uint64_t id);
+    /* The marks of this stream are gone. */
+    void (*forgot)(void *context, uint64_t stream);
+    /* Whether to publish a message again, although it has been here. */
+    bool (*misses)(void *context, const struct carried_message *message);
+};
+
+/* How far one far end has got. */
+struct positions {
+    uint64_t stream;
+    uint64_t connection; /* Its last on which data came, or 0 if that is not known */
+    uint64_t *marks;
+    size_t mark_count;
+    uint64_t restored_id; /* The highest that an earlier run stored */
 };
 
 /* A sliced message on its way in. */
@@ -38,9 +52,10 @@ struct receiver {
     void *context;
     struct bridge_counters *counters;
 
-    uint64_t stream;
-    uint64_t *marks;
-    size_t mark_count;
+    struct purse *purse;
+
+    /* The present far end's first. A bridge with several addresses has had others. */
+    struct positions known[WIRE_KNOWN_STREAMS];
     struct assembly assemblies[FLOW_LANES];
 
     uint64_t connection;      /* Whose frames `received` counts */
@@ -60,17 +75,20 @@ struct receiver {
 /* Drops partial messages, and keeps the marks. */
 void receiver_drop_partials(struct receiver *receiver);
 void receiver_free(struct receiver *receiver);
-/* Returns false if out of memory. */
-bool receiver_restore_mark(struct receiver *receiver, uint32_t flow, uint64_t id);
+/* An id that came on this connection in an earlier run. With `flow` below FLOW_NUMBERS it is that flow's mark. */
+void receiver_restore(struct receiver *receiver, uint64_t stream, uint64_t connection, uint64_t flow, uint64_t id);
 
 /* Fills in this half's part of the HELLO that starts a connection. All that was received must be settled. */
 void receiver_greet(struct receiver *receiver, struct wire_hello *hello);
-/* Takes the far end's HELLO. Returns true if it starts a new stream, which clears the marks. */
+/* Takes the far end's HELLO. Returns true if its stream is not known here. */
 bool receiver_greeted(struct receiver *receiver, const struct wire_hello *hello);
 /* Takes a BATCH, OPEN or SLICE. Returns NULL, or why the connection must end. */
 const char *receiver_take(struct receiver *receiver, const struct wire_frame *frame, instant_t now);
 /* The marks of all frames up to `number` are stored. */
 void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now);
+
+/* Asks the sender to hold or release a flow, with the next ACK. Returns false if that must wait. */
+bool receiver_hold(struct receiver *receiver, uint32_t flow, bool held);
 
 /* When the next ACK is due, or NEVER. */
 instant_t receiver_ack_due(const struct receiver *receiver);

@@ -19,6 +19,7 @@ enum {
     WIRE_PAYLOAD_MAX_BYTES = 268435455, /* MQTT's own limit */
     WIRE_BATCH_MAX_MESSAGES = 1024,
     WIRE_UNSETTLED_MAX_MESSAGES = 32768,
+    WIRE_KNOWN_STREAMS = 4,
 };
 
 enum wire_type {
@@ -33,6 +34,9 @@ enum wire_type {
 enum {
     VERDICT_DUPLICATE = 0x01,
     VERDICT_EXPIRED = 0x02,
+    /* These two name a flow, and go only to an end whose HELLO is `extended`. */
+    VERDICT_HOLD = 0x04,
+    VERDICT_RELEASE = 0x05,
     VERDICT_REFUSED = 0x80,
     VERDICT_TOO_LARGE = 0x95,
     VERDICT_NO_ROOM = 0x97,
@@ -56,6 +60,12 @@ struct wire_hello {
     uint64_t known_connection;
     uint64_t settled;
     struct wire_position partial[FLOW_LANES];
+    /* The first release sends none of the rest. */
+    bool extended;
+    uint64_t newest_id; /* No message that waited when the connection began has a higher one */
+    struct wire_known {
+        uint64_t stream, connection;
+    } others[WIRE_KNOWN_STREAMS - 1]; /* Further streams that this end has marks for */
 };
 
 struct wire_ack {

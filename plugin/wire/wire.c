@@ -1,12 +1,15 @@
-#include "bridge/wire.h"
+#include "wire/wire.h"
 
 #include <string.h>
+
+#define EXTENSION_MARK 0x4C
 
 enum {
     FLAG_QOS = 0x03,
     FLAG_RETAIN = 0x04,
     FLAG_WILL = 0x08,
-    FLAGS_KNOWN = 0x0F,
+    FLAG_RESTORES = 0x10,
+    FLAGS_KNOWN = 0x1F,
 };
 
 static uint64_t reject(struct wire_reader *reader)
@@ -54,6 +57,7 @@ static void get_header(struct wire_reader *reader, struct carried_message *messa
         .qos = flags & FLAG_QOS,
         .retain = flags & FLAG_RETAIN,
         .will = flags & FLAG_WILL,
+        .restores = flags & FLAG_RESTORES,
     };
     message->flow = (uint32_t)get(reader, FLOW_NUMBERS - 1);
     message->id = reader->previous.id ^ get_any(reader);
@@ -83,7 +87,8 @@ bool wire_next_verdict(struct wire_reader *items, struct wire_verdict *verdict)
         return false;
     verdict->id = get_any(items);
     verdict->code = (uint8_t)get(items, UINT8_MAX);
-    if (verdict->code != VERDICT_DUPLICATE && verdict->code != VERDICT_EXPIRED && verdict->code < VERDICT_REFUSED)
+    if (verdict->code != VERDICT_DUPLICATE && verdict->code != VERDICT_EXPIRED && verdict->code != VERDICT_HOLD &&
+        verdict->code != VERDICT_RELEASE && verdict->code < VERDICT_REFUSED)
         reject(items);
     return !items->failed;
 }
@@ -102,6 +107,12 @@ static const char *parse_hello(struct wire_reader *reader, struct wire_hello *he
         hello->partial[lane].id = get_any(reader);
         hello->partial[lane].edition = get_any(reader);
         hello->partial[lane].offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
+    }
+    hello->extended = reader->rest.bytes > 0 && get_any(reader) == EXTENSION_MARK;
+    hello->newest_id = hello->extended ? get_any(reader) : 0;
+    for (int i = 0; hello->extended && i < WIRE_KNOWN_STREAMS - 1; i++) {
+        hello->others[i].stream = get_any(reader);
+        hello->others[i].connection = get_any(reader);
     }
     /* What follows is for later versions. */
     bool sound = !reader->failed && hello->run && hello->stream && hello->connection &&
@@ -194,7 +205,8 @@ static struct span put_bytes(struct wire_writer *writer, struct span span)
 
 static void put_header(struct wire_writer *writer, const struct carried_message *message)
 {
-    put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0) | (message->will ? FLAG_WILL : 0)));
+    put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0) | (message->will ? FLAG_WILL : 0) |
+                           (message->restores ? FLAG_RESTORES : 0)));
     put(writer, message->flow);
     put(writer, message->id ^ writer->previous_id);
     writer->previous_id = message->id;
@@ -226,6 +238,14 @@ void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello)
         put(writer, hello->partial[lane].id);
         put(writer, hello->partial[lane].edition);
         put(writer, hello->partial[lane].offset);
+    }
+    if (!hello->extended)
+        return;
+    put(writer, EXTENSION_MARK);
+    put(writer, hello->newest_id);
+    for (int i = 0; i < WIRE_KNOWN_STREAMS - 1; i++) {
+        put(writer, hello->others[i].stream);
+        put(writer, hello->others[i].connection);
     }
 }
 
