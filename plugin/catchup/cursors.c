@@ -191,9 +191,6 @@ static void free_rows(struct row **rows)
 
 bool cursors_put(struct cursors *cursors, const struct cursor *cursor)
 {
-    if (!cursors->worker.started && worker_start(&cursors->worker) != 0)
-        return false;
-
     size_t username_size = strlen(cursor->username) + 1;
     size_t client_id_size = strlen(cursor->client_id) + 1;
     struct row *row = malloc(sizeof(*row) + cursor->bound_count * sizeof(uint64_t) + username_size + client_id_size);

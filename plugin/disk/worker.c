@@ -33,22 +33,50 @@ static void *work(void *argument)
     return NULL;
 }
 
-int worker_start(struct worker *worker)
+/* Signals are for the broker's thread. With SIGXFSZ blocked, a write past RLIMIT_FSIZE merely fails. */
+static sigset_t block_signals(void)
 {
-    *worker = (struct worker){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .submitted = PTHREAD_COND_INITIALIZER,
-        .finished = PTHREAD_COND_INITIALIZER,
-    };
-    /* Signals are for the broker's thread. With SIGXFSZ blocked, a write past RLIMIT_FSIZE merely fails. */
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+static void prepare(struct worker *worker)
+{
+    if (!worker->prepared) {
+        *worker = (struct worker){
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .submitted = PTHREAD_COND_INITIALIZER,
+            .finished = PTHREAD_COND_INITIALIZER,
+            .prepared = true,
+        };
+    }
+}
+
+int worker_start(struct worker *worker)
+{
+    prepare(worker);
+    sigset_t before = block_signals();
     int error = pthread_create(&worker->thread, NULL, work, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     worker->started = error == 0;
     return error;
+}
+
+static void run_here(struct worker *worker, struct job *job)
+{
+    sigset_t before = block_signals();
+    job->run(job);
+    sigset_t too_large;
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    sigtimedwait(&too_large, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    DL_APPEND(worker->done, job);
+    worker->uncollected++;
+    eventfd_write(loop_eventfd, 1);
 }
 
 void worker_stop(struct worker *worker)
@@ -61,11 +89,15 @@ void worker_stop(struct worker *worker)
     pthread_cond_signal(&worker->submitted);
     pthread_mutex_unlock(&worker->lock);
     pthread_join(worker->thread, NULL);
-    worker->started = false;
+    worker->started = worker->stopping = false;
 }
 
 void worker_submit(struct worker *worker, struct job *job)
 {
+    if (!worker->started && worker_start(worker) != 0) {
+        run_here(worker, job);
+        return;
+    }
     worker->uncollected++;
     pthread_mutex_lock(&worker->lock);
     DL_APPEND(worker->waiting, job);
@@ -90,6 +122,7 @@ struct job *worker_collect(struct worker *worker)
 
 void worker_wait(struct worker *worker)
 {
+    prepare(worker);
     pthread_mutex_lock(&worker->lock);
     while (worker->uncollected > 0 && !worker->done) {
         pthread_cond_wait(&worker->finished, &worker->lock);

@@ -1,4 +1,9 @@
-/* A thread that runs blocking jobs in order, so that the broker's loop never waits for a disk. */
+/*
+ * A thread that runs blocking jobs in order, so that the broker's loop never waits for a disk.
+ *
+ * It starts with its first job, because system calls and malloc cost less in a process that has one thread. If the
+ * system has no thread to give, the job is run by whoever submits it. Zero a worker before use.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -16,14 +21,14 @@ struct worker {
     pthread_mutex_t lock;
     pthread_cond_t submitted, finished;
     struct job *waiting, *done;
-    bool started, stopping;
+    bool prepared, started, stopping;
     size_t uncollected; /* For the submitting thread alone */
 };
 
 /* An eventfd that every worker adds to when it has finished a job; -1 for none. There is one loop in a process. */
 void workers_signal(int eventfd);
 
-/* Returns 0 or an errno. */
+/* Starts it ahead of its first job. Returns 0 or an errno. */
 int worker_start(struct worker *worker);
 /* Waits for the running job, and leaves the rest undone. */
 void worker_stop(struct worker *worker);

@@ -39,8 +39,3 @@ void wait_histogram_add(struct wait_histogram *histogram, duration_t wait)
     histogram->buckets[bucket]++;
     histogram->total += wait;
 }
-
-const char *lane_name(enum lane lane)
-{
-    return lane == LANE_LARGE ? "large" : "small";
-}

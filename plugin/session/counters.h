@@ -10,8 +10,6 @@ enum lane {
     LANE_COUNT,
 };
 
-const char *lane_name(enum lane lane);
-
 enum discard_reason {
     DISCARD_QUEUE_FULL,
     DISCARD_SUPERSEDED,

@@ -82,11 +82,10 @@ static void load(struct job *job)
         slot = load_from(fetch, slot);
 }
 
-int cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes)
+void cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes)
 {
     cache->pages = pages;
     cache->capacity_bytes = capacity_bytes;
-    return worker_start(&cache->reader);
 }
 
 static void free_slots(struct cache_slot *first)

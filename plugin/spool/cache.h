@@ -43,8 +43,7 @@ struct cache {
     uint8_t staging[CACHE_READ_BYTES]; /* The worker's */
 };
 
-/* Returns 0 or an errno. */
-int cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes);
+void cache_open(struct cache *cache, struct pages *pages, uint64_t capacity_bytes);
 void cache_close(struct cache *cache);
 
 enum cache_presence cache_presence(struct cache *cache, const struct part *part);

@@ -121,7 +121,7 @@ static void load(struct job *job)
 bool run_read(struct run *run)
 {
     struct runs *runs = run->runs;
-    uint8_t *bytes = runs->reader.started || worker_start(&runs->reader) == 0 ? malloc(run->length) : NULL;
+    uint8_t *bytes = malloc(run->length);
     if (!bytes)
         return false;
     set_bytes(run, bytes, run->length);

@@ -108,8 +108,7 @@ struct spool *spool_open(const struct spool_settings *settings)
     uint64_t wanted_bytes = 2 * (limit_bytes + least(settings->buffer_bytes, UINT64_MAX / 8));
     wanted_bytes = settings->address_bytes ? least(wanted_bytes, settings->address_bytes) : wanted_bytes;
     int error = pages_open(&spool->pages, settings->file, wanted_bytes);
-    error = error ? error : cache_open(&spool->cache, &spool->pages, settings->cache_bytes);
-    error = error ? error : worker_start(&spool->writer);
+    cache_open(&spool->cache, &spool->pages, settings->cache_bytes);
     if (error) {
         spool_close(spool);
         errno = error;
@@ -327,10 +326,4 @@ void spool_retry(struct spool *spool)
         if (spool->write.length > 0)
             spool_batch_write(spool);
     }
-}
-
-bool spool_is_busy(const struct spool *spool)
-{
-    return spool->writer.uncollected > 0 || spool->cache.reader.uncollected > 0 ||
-           (spool->first_dead != NO_PAGE && !spool->keeps_dead);
 }

@@ -101,8 +101,6 @@ void spool_release(struct spool *spool, const uint8_t *address, size_t length);
 void spool_turn(struct spool *spool);
 /* About once a second while `failure` is set. */
 void spool_retry(struct spool *spool);
-/* Whether a worker has yet to report, so that another turn is due soon. */
-bool spool_is_busy(const struct spool *spool);
 
 /* For spool/buffer.c */
 void spool_start_write(struct spool *spool, struct page_run run, uint64_t length, struct spool_buffer *buffer);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -92,6 +93,12 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     ssize_t written = shorter.msg_iovlen == 1 && last->iov_len == 0 ? -1 : real(fd, &shorter, flags);
     last->iov_len = length;
     return written;
+}
+
+int pthread_create(pthread_t *newthread, const pthread_attr_t *attr, void *(*start_routine)(void *), void *arg)
+{
+    REAL(pthread_create);
+    return getenv("LANES_NO_THREADS") ? EAGAIN : real(newthread, attr, start_routine, arg);
 }
 
 /* Files under LANES_UNMAPPABLE are as on a FUSE mount with direct_io. */

@@ -1,6 +1,7 @@
 """A disk that hangs or fails holds up only those who need it."""
 
 import errno
+import os
 
 import pytest
 
@@ -83,6 +84,20 @@ def test_a_read_error_that_passes_loses_nothing(broker):
     broker.wait_log("Cannot read from the spool in .*: Input/output error")
     broker.faults.read_errno = 0
     expect_all(client, range(60), SIZE)
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_threads_start_with_the_first_spooling_and_the_spool_works_without_them(make_broker, refused):
+    broker = make_broker(UNLIMITED, memory_budget="2MB")
+    attach_faults(broker)
+    broker.env |= {"LANES_NO_THREADS": "1"} if refused else {}
+    broker.start()
+    subscriber(broker, "away", clean=False).disconnect()
+    idle = len(os.listdir(f"/proc/{broker.pid}/task"))
+    publish_all(broker.connect(), range(60), SIZE)
+    assert spool_bytes(broker) > 30 * SIZE
+    assert (len(os.listdir(f"/proc/{broker.pid}/task")) == idle) == refused
+    expect_all(broker.connect("away", clean=False), range(60), SIZE)
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -187,6 +187,12 @@ def test_a_spool_dir_that_cannot_be_written_stops_the_start(start_broker):
         start_broker(spool_dir="/proc")
 
 
+@pytest.mark.parametrize("folder", ["/proc", "/proc/sys/new"])
+def test_the_check_of_a_configuration_tries_spool_dir(make_broker, folder):
+    result = make_broker(spool_dir=folder).test_config()
+    assert result.returncode != 0 and f"Cannot create the spool in spool_dir {folder}" in result.stdout
+
+
 def test_a_full_disk_is_logged_pauses_the_publisher_and_loses_nothing(start_broker):
     broker = start_broker(UNLIMITED, memory_budget="2MB")
     limits = resource.prlimit(broker.pid, resource.RLIMIT_FSIZE)

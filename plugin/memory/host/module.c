@@ -189,6 +189,7 @@ const struct module memory_module = {
     .state = SLOT(lanes, memory),
     .part = SLOT(session, memory),
     .options = memory_options,
+    .check = memory_check,
     .start = start,
     .stop = stop,
     .turn = turn,

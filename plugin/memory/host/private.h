@@ -6,6 +6,8 @@
 /* setup.c: sets the budget, opens the spool, and logs both. Returns false, having logged why, if the broker must not
  * start. */
 bool memory_configure(struct memory *memory);
+/* Whether a spool could be made in spool_dir. It leaves nothing on disk. */
+bool memory_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE]);
 /* For the log: a size rounded to whole megabytes, if it has many. Returns `text`. */
 char *format_rough_size(char text[UNIT_TEXT_SIZE], uint64_t bytes);
 

@@ -1,6 +1,8 @@
 /* Turns the options into a budget and a spool. */
 #include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +25,21 @@
 char *format_rough_size(char text[UNIT_TEXT_SIZE], uint64_t bytes)
 {
     return format_size(text, bytes > 100 * MEGABYTE ? bytes / MEGABYTE * MEGABYTE : bytes);
+}
+
+bool memory_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE])
+{
+    const char *folder = lanes->memory->options.spool_dir;
+    char parent[PATH_MAX];
+    if (!folder || lanes->memory->spool)
+        return true;
+    snprintf(parent, sizeof parent, "%s", folder);
+    int file = spool_file_create(access(folder, F_OK) == 0 ? folder : dirname(parent));
+    if (file < 0)
+        snprintf(error, OPTION_ERROR_SIZE, "Cannot create the spool in spool_dir %s: %s.", folder, strerror(errno));
+    else
+        close(file);
+    return file >= 0;
 }
 
 static int create_in_spool_dir(const char *folder)
