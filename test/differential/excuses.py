@@ -144,6 +144,14 @@ def qos0_room(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     return _without(stock, kept), _without(ours, kept)
 
 
+def cleared_place(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    cleared = any(message.get("retain") and message.get("size") == 0 for message in _published(spell))
+    theirs, mine = ([message for message in _messages(side) if message.retain] for side in (stock, ours))
+    if cleared and theirs != mine and Counter(theirs) == Counter(mine):
+        raise Parted
+    return stock, ours
+
+
 def all_retained(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     limited = any(spell.settings.get(name) for name in ("max_queued_messages", "max_queued_bytes"))
     subscribed = any(step["do"] == "subscribe" and step["client"] == spell.client for step in spell.steps)

@@ -56,6 +56,13 @@ INTENDED = (
         for_stock=excuses.empty_frame,
     ),
     Intended(
+        "Clearing what is not retained",
+        needs_plugin=False,
+        stock="Keeps the topic's name in memory for good, and so its place in the order of retained messages",
+        ours="Forgets it",
+        excuse=excuses.cleared_place,
+    ),
+    Intended(
         "Slow reader",
         needs_plugin=False,
         stock="Drops acks and PINGRESP once `max_queued_messages` packets wait for the socket",
