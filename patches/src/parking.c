@@ -167,10 +167,15 @@ BROKER_EXPORT bool mosquitto_parked_holds(const void *bytes)
 }
 
 
-BROKER_EXPORT void mosquitto_parked_release(const void *bytes)
+BROKER_EXPORT void mosquitto_parked_release(struct mosquitto *client, const void *bytes)
 {
+	const struct parked *parked = bytes;
 	struct mosquitto__base_msg *base_msg = mosquitto_parked_holds(bytes) ? message_of(bytes) : NULL;
 
+	if(base_msg && client){
+		plugin_persist__handle_client_msg_delete(client, &(struct mosquitto__client_msg){.base_msg = base_msg,
+			.data = {.cmsg_id = parked->cmsg_id, .mid = parked->mid, .qos = parked->qos, .direction = mosq_md_out}});
+	}
 	if(base_msg){
 		db__msg_store_ref_dec(&base_msg);
 	}

@@ -1,9 +1,14 @@
-"""A save of mosquitto.db that fails."""
+"""Saving mosquitto.db where that is hard."""
 
+import os
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
+from broker import bulk
+from broker.backlogs import KB, UNLIMITED
 from broker.harness import large
 from broker.sandbox import sandbox
 
@@ -45,3 +50,23 @@ def test_a_file_that_cannot_be_replaced_leaves_no_new_one_behind(start_broker):
     broker.stop()
     assert broker.log_lines("unable to replace")
     assert [path.name for path in broker.data.iterdir()] == ["mosquitto.db"]
+
+
+@pytest.mark.parametrize(("count", "size"), [(180, 220 * KB), (38_000, KB)])
+def test_the_spool_gives_the_last_save_the_room_that_it_needs(make_broker, tmp_path, count, size):
+    broker = make_broker(UNLIMITED, persistence="builtin", memory_budget="16MB")
+    broker.options["spool_dir"] = broker.data
+    # The disk ends with its namespace, so one shell runs both brokers.
+    twice = ("sh", "-c", f'"$@" & echo $! >{tmp_path}/pid; wait $! && exec "$@"', "sh")
+    sandbox(broker, "--mount", f"mount -t tmpfs -o size=64m disk {broker.data}", twice)
+    broker.start()
+    away = broker.connect("away", clean=False, version=4)
+    away.subscribe("m/a")
+    away.disconnect()
+    bulk.publish(broker.connect(version=4), range(count), "m/a", size)
+    # Both copies of the backlog would not fit.
+    assert shutil.disk_usage(f"/proc/{broker.pid}/root{broker.data}").free < count * size
+
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)
+    broker.wait_log(r"mosquitto version \S+ running", count=2)
+    bulk.expect(broker.connect("away", clean=False, version=4), range(count))

@@ -21,6 +21,15 @@ def test_the_first_probe_goes_out_on_subscribing(start_broker):
     assert (len(probe.payload), probe.qos, probe.retain, probe.dup) == (1234, 1, False, False)
 
 
+@pytest.mark.parametrize("properties", [{"SubscriptionIdentifier": 300}, {}])
+def test_a_probe_carries_the_identifier_of_its_subscription(start_broker, properties):
+    client = start_broker().connect()
+    client.subscribe("#", 1, {"SubscriptionIdentifier": 5})
+    client.subscribe(LATENCY_TOPIC, 1, properties)
+    probe = client.receive()
+    assert (probe.topic, probe.properties) == (LATENCY_TOPIC, {name: [value] for name, value in properties.items()})
+
+
 @pytest.mark.parametrize(
     ("topic_filter", "qos"),
     [("#", 1), ("$lanes/#", 1), ("$lanes/+", 1), (LATENCY_TOPIC, 0), (f"$share/group/{LATENCY_TOPIC}", 1)],

@@ -102,9 +102,9 @@ mosq_EXPORT int mosquitto_entry_sharers(const void *entry);
  * With `copy` its message is written too; otherwise that stays in the store.
  * Returns the length, or 0 if out of memory. With `bytes` NULL it only measures. */
 mosq_EXPORT size_t mosquitto_entry_park(struct mosquitto *client, void *entry, bool copy, void *bytes);
-/* Whether parked bytes must be unparked or released before they are dropped. */
+/* Whether parked bytes must be unparked or released (`client` is NULL if it has ended) before they are dropped. */
 mosq_EXPORT bool mosquitto_parked_holds(const void *bytes);
-mosq_EXPORT void mosquitto_parked_release(const void *bytes);
+mosq_EXPORT void mosquitto_parked_release(struct mosquitto *client, const void *bytes);
 /* Queue it again, without a call to `admit`. Returns NULL if out of memory. If
  * `*allowed` is false, the client's ACL has changed: drop the entry. */
 mosq_EXPORT void *mosquitto_client_unpark(struct mosquitto *client, const void *bytes, bool *allowed);

@@ -60,13 +60,13 @@ static enum account account_for(const struct session *session, const struct mosq
     return account;
 }
 
-static struct queue_entry *superseded_by(const struct session *session, const struct message_class *class,
+static struct queue_entry *superseded_by(const struct queue *queue, const struct message_class *class,
                                          const struct mosquitto_entry_info *info)
 {
     /* A stored message that is dropped now is freed, and lost to the sessions that are restored after this one. */
     if (info->restored)
         return NULL;
-    struct queue_entry *waiting = queue_superseded(&session->sched->queue, class);
+    struct queue_entry *waiting = queue_superseded(queue, class);
     const struct mosquitto_base_msg *old = waiting ? queued_message(waiting) : NULL;
     /* The queue knows a topic only by its hash. */
     if (!old || strcmp(old->topic, info->msg->topic) != 0 ||
@@ -109,20 +109,20 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
             return refuse(session, DISCARD_DENIED);
 
     bool parks = !info->sent && parking_is_ahead(session, class, info);
-    struct queue_entry *replaced = parks ? NULL : superseded_by(session, class, info);
+    struct queue_entry *replaced =
+        superseded_by(parks ? &session->parking->aside : &session->sched->queue, class, info);
     enum account account = account_for(session, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED)
         return refuse(session, DISCARD_QUEUE_FULL);
     if (!replaced && !backlog_allows(session, info))
         return refuse(session, DISCARD_OVERFLOW);
     struct queue_arrival arrival = {class, lanes->now, .needs_slot = info->qos > 0, .is_will = info->is_will};
-    if (parks)
-        parking_follow(session, entry, &arrival);
-    else if (!info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
+    entry->latest_only = class->latest_only && !class->key.grouped;
+    if (parks ? !parking_push(session, entry, &arrival, replaced)
+              : !info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
         return refuse(session, DISCARD_NO_MEMORY);
     charge(session, entry, account, admission_charge_for(info->msg, account));
     entry->at_most_once = info->qos == 0;
-    entry->latest_only = class->latest_only;
     backlog_add(session, entry);
     /* Mosquitto itself drops a message only when it cannot build the packet. */
     entry->dropped_as = DISCARD_NO_MEMORY;

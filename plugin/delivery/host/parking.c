@@ -8,7 +8,7 @@
 #define RUNS_PART 16
 #define SHORTEST_RUN_BYTES (8 * KILOBYTE)
 #define LONGEST_RUN_BYTES (512 * KILOBYTE)
-/* A longer message keeps less than 1% of its size in RAM. */
+/* Copies of a message that are longer in all would save less than 1% of their size in RAM. */
 #define LONGEST_COPY_BYTES (64 * KILOBYTE)
 /* Shared messages stay in the store, once, until their records take this part of the budget. */
 #define SHARED_RECORDS_PART 4
@@ -25,10 +25,10 @@ void parking_list(struct parking_link **list, struct parking_link *link, bool li
     }
 }
 
-/* It must be in the queue to be replaced, and may be there if it is tied to nothing but its own topic. */
-static bool stays_in_queue(const struct parking_part *part, bool latest_only, bool grouped, bool is_will)
+/* It must be in RAM to be replaced, and may pass the runs if it is tied to nothing but its own topic. */
+static bool stays_in_ram(const struct parking_part *part, const struct message_class *class, bool is_will)
 {
-    return latest_only && !grouped && !is_will && part->latest_only == 0;
+    return class->latest_only && !class->key.grouped && !is_will && part->latest_only == 0;
 }
 
 bool parking_is_ahead(const struct session *session, const struct message_class *class,
@@ -36,7 +36,7 @@ bool parking_is_ahead(const struct session *session, const struct message_class 
 {
     const struct parking_part *part = session->parking;
     return (part->runs || part->arrived) && !(part->walking && info->on_subscribe) &&
-           (part->cursors > 0 || !stays_in_queue(part, class->latest_only, class->key.grouped, info->is_will));
+           (part->cursors > 0 || !stays_in_ram(part, class, info->is_will));
 }
 
 void parking_follow(struct session *session, struct entry *entry, const struct queue_arrival *arrival)
@@ -46,16 +46,35 @@ void parking_follow(struct session *session, struct entry *entry, const struct q
         .queued_at = arrival->now, .bytes = class->bytes, .lane = (uint8_t) class->lane, .is_will = arrival->is_will};
     entry->to_park = true;
     DL_APPEND(session->parking->arrived, &entry->queued);
-    session->parking->latest_only += class->latest_only;
+    session->parking->latest_only += entry->latest_only;
     gain(&session->sched->parked[class->lane], (struct tally){1, class->bytes});
     parking_list(&session->lanes->parking->pending, &session->parking->pending, true);
+}
+
+bool parking_push(struct session *session, struct entry *entry, const struct queue_arrival *arrival,
+                  struct queue_entry *replaces)
+{
+    struct parking_part *part = session->parking;
+    if (!stays_in_ram(part, arrival->class, arrival->is_will)) {
+        parking_follow(session, entry, arrival);
+        return true;
+    }
+    part->aside.tie_bytes = session->sched->queue.tie_bytes;
+    entry->to_park = queue_push(&part->aside, &entry->queued, arrival, replaces);
+    if (entry->to_park)
+        gain(&session->sched->parked[entry->queued.lane], (struct tally){1, entry->queued.bytes});
+    return entry->to_park;
 }
 
 void parking_remove(struct session *session, struct entry *entry)
 {
     entry->to_park = false;
-    DL_DELETE(session->parking->arrived, &entry->queued);
-    session->parking->latest_only -= entry->latest_only;
+    if (entry->queued.waiting) {
+        queue_remove(&session->parking->aside, &entry->queued);
+    } else {
+        DL_DELETE(session->parking->arrived, &entry->queued);
+        session->parking->latest_only -= entry->latest_only;
+    }
     lose(&session->sched->parked[entry->queued.lane], (struct tally){1, entry->queued.bytes});
 }
 
@@ -87,10 +106,15 @@ static uint64_t run_bytes(const struct lanes *lanes)
 static size_t plan(const struct session *session, struct entry *entry)
 {
     const struct memory *memory = session->lanes->memory;
-    int sharers = entry->queued.bytes <= LONGEST_COPY_BYTES ? mosquitto_entry_sharers(entry) : -1;
-    entry->park_copy = sharers == 0 || (sharers > 0 && entry->account != ACCOUNT_RETAINED &&
-                                        memory->record_bytes > memory->budget.budget_bytes / SHARED_RECORDS_PART);
-    return sizeof(struct record) + mosquitto_entry_park(session->client, entry, entry->park_copy, NULL);
+    int sharers = mosquitto_entry_sharers(entry);
+    /* Copies for many sessions take more RAM than they free, until they have been written. */
+    bool may_copy = sharers == 0 || (sharers > 0 && entry->account != ACCOUNT_RETAINED &&
+                                     memory->record_bytes > memory->budget.budget_bytes / SHARED_RECORDS_PART &&
+                                     memory_used(memory) < memory->budget.ceiling_bytes);
+    size_t bytes = may_copy ? mosquitto_entry_park(session->client, entry, true, NULL) : 0;
+    entry->park_copy = may_copy && (uint64_t)bytes * (uint64_t)(sharers + 1) <= LONGEST_COPY_BYTES;
+    return sizeof(struct record) +
+           (entry->park_copy ? bytes : mosquitto_entry_park(session->client, entry, false, NULL));
 }
 
 /* The run has room for it, and it is in no list. A reference never fails. */
@@ -143,7 +167,7 @@ bool parking_flush(struct parking *parking)
 
 static bool must_stay(const struct entry *entry)
 {
-    return entry->latest_only && !entry->queued.keep_order && !entry->queued.is_will;
+    return entry->latest_only && !entry->queued.is_will;
 }
 
 /* Parks the newest of the queue as one run, ahead of any others. Returns how many. */

@@ -6,7 +6,8 @@
  *     m1 m2 m3           [m4 ... m900] [retained] [m901 ...]   m977 m978
  *
  * A record holds a copy of its message or, if that is long or shared, a reference to it. The retained messages of a
- * new subscription take their place in the line as a cursor, however much memory there is.
+ * new subscription take their place in the line as a cursor, however much memory there is. A latest_only message
+ * passes the runs, since only in RAM can it be replaced, and waits aside for the cursors.
  */
 #pragma once
 
@@ -43,6 +44,7 @@ struct parking_part {
     struct session *session;
     struct parked_run *runs;
     struct queue_entry *arrived;
+    struct queue aside;
     uint32_t latest_only, cursors; /* Parked */
     bool walking;                  /* Its first cursor is offering messages */
     struct parking_link crowded, pending, hungry;
@@ -54,16 +56,19 @@ struct parking {
     struct parking_link *pending; /* Have entries in `arrived` */
     struct parking_link *hungry;  /* Want their next run */
     struct parked_run *orphans;
-    uint64_t session_count; /* With runs */
+    struct session *shed_from; /* Lives on, and had the first of the orphans */
+    uint64_t session_count;    /* With runs */
     struct timer retry_timer;
 };
 
 extern const struct module parking_module;
 
 /* parking.c: whether a new message has to follow parked ones; and if so, in place of queue_push() and queue_remove().
- */
+ * What it replaces is in `aside`. parking_follow() never sets it aside, and so cannot fail. */
 bool parking_is_ahead(const struct session *session, const struct message_class *class,
                       const struct mosquitto_entry_info *info);
+bool parking_push(struct session *session, struct entry *entry, const struct queue_arrival *arrival,
+                  struct queue_entry *replaces);
 void parking_follow(struct session *session, struct entry *entry, const struct queue_arrival *arrival);
 void parking_remove(struct session *session, struct entry *entry);
 /* Its queue has grown. */

@@ -18,6 +18,8 @@ static void clear(void *context, enum mosquitto_entry_end end)
 {
     struct session *session = context;
     uint64_t count = 0;
+    if (session->lanes->parking->shed_from == session)
+        session->lanes->parking->shed_from = NULL;
     while (session->parking->runs)
         count += parked_run_drop(session->parking->runs);
     if (count > 0 && end != MOSQ_ENTRY_SHUTDOWN)
@@ -32,9 +34,10 @@ static bool feed_hungry(struct parking *parking)
     instant_t end = parking->lanes->now + TURN_TIME;
     while (parking->hungry) {
         struct parking_part *part = container_of(parking->hungry, struct parking_part, hungry);
-        bool fed = unparking_feed(part->session);
         parking_list(&parking->hungry, &part->hungry, false);
-        parking_list(&parking->hungry, &part->hungry, !fed);
+        bool fed = unparking_feed(part->session);
+        if (!fed)
+            parking_list(&parking->hungry, &part->hungry, true);
         if (!fed || lanes_read_clock(parking->lanes) > end)
             break;
     }
@@ -76,6 +79,8 @@ static bool shed(struct session *session, bool qos0_only)
     for (struct parked_run *run = session->parking->runs; run; run = run->next) {
         uint64_t count = run->lanes[LANE_SMALL].messages + run->lanes[LANE_LARGE].messages;
         if (count > 0 && (!qos0_only || run->qos0.messages == count)) {
+            if (run->holds)
+                session->lanes->parking->shed_from = session;
             session_count_discards(session, DISCARD_OVERFLOW, parked_run_drop(run));
             mosquitto_client_wake(session->client);
             return true;

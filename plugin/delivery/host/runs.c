@@ -63,10 +63,12 @@ uint64_t parked_run_drop(struct parked_run *run)
         mosquitto_retained_free(run->cursor);
     unlink_run(run);
     run->session = NULL;
-    if (run->holds && all.messages > 0)
+    if (run->holds && all.messages > 0) {
         DL_APPEND(session->lanes->parking->orphans, run);
-    else
+        session->lanes->memory->releasing = true;
+    } else {
         run_free(&run->run);
+    }
     return all.messages;
 }
 
@@ -85,10 +87,13 @@ bool parking_release_orphans(struct parking *parking)
         return false;
     if (run->run.bytes)
         FOR_EACH_RECORD (run, run->run.bytes, record)
-            mosquitto_parked_release(record + 1);
+            mosquitto_parked_release(parking->shed_from ? parking->shed_from->client : NULL, record + 1);
     DL_DELETE(parking->orphans, run);
     run_free(&run->run);
-    return parking->orphans != NULL;
+    parking->shed_from = NULL;
+    parking->lanes->memory->releasing = parking->orphans != NULL;
+    /* After the last, shedding may have to go on. */
+    return true;
 }
 
 /* As with a payload, what is damaged is not saved. */

@@ -1,4 +1,6 @@
 /* Brings parked messages back to their session's queue, and walks its retained cursors. */
+#include <string.h>
+
 #include "delivery/host/parking.h"
 #include "link/host/measure.h"
 
@@ -30,6 +32,31 @@ bool unparking_is_due(const struct session *session)
            wants_more(session, parking_keeps(session) / 2);
 }
 
+/* If it cannot be queued, it is left where it can be discarded from. */
+static bool requeue(struct session *session, struct entry *entry, const struct queue_arrival *arrival)
+{
+    struct queue_entry *old = queue_superseded(&session->sched->queue, arrival->class);
+    const struct mosquitto_base_msg *msg = mosquitto_entry_message(entry), *old_msg = old ? queued_message(old) : NULL;
+    if (old && (strcmp(old_msg->topic, msg->topic) != 0 || old_msg->store_id >= msg->store_id))
+        old = NULL;
+    if (!queue_push(&session->sched->queue, &entry->queued, arrival, old)) {
+        parking_follow(session, entry, arrival);
+        return false;
+    }
+    if (old)
+        session_discard(session, old, DISCARD_SUPERSEDED);
+    if (entry->queued.lane == LANE_LARGE)
+        measure_saw_large(session);
+    return true;
+}
+
+static struct message_class class_in(struct lanes *lanes, const struct entry *entry, enum lane lane)
+{
+    struct message_class class = *class_of(lanes, mosquitto_entry_message(entry));
+    class.lane = lane;
+    return class;
+}
+
 static bool unpark_one(struct parked_run *run)
 {
     struct session *session = run->session;
@@ -40,8 +67,7 @@ static bool unpark_one(struct parked_run *run)
         return false;
     run->taken_bytes += record->length;
     const struct mosquitto_base_msg *msg = mosquitto_entry_message(entry);
-    struct message_class class = *class_of(session->lanes, msg);
-    class.lane = record->lane;
+    struct message_class class = class_in(session->lanes, entry, record->lane);
     struct queue_arrival arrival = {&class, record->queued_at, !record->at_most_once, record->is_will};
     *entry = (struct entry){.charged_bytes = admission_charge_for(msg, record->account),
                             .account = record->account,
@@ -50,8 +76,8 @@ static bool unpark_one(struct parked_run *run)
                             .latest_only = record->latest_only};
 
     bool expired = msg->expiry_time && time(NULL) > msg->expiry_time;
-    bool queued = allowed && !expired && queue_push(&session->sched->queue, &entry->queued, &arrival, NULL);
-    if (!queued)
+    bool queued = allowed && !expired && requeue(session, entry, &arrival);
+    if (!allowed || expired)
         parking_follow(session, entry, &arrival);
     parked_run_count(run, entry, false);
     if (!queued)
@@ -59,9 +85,19 @@ static bool unpark_one(struct parked_run *run)
                         expired   ? DISCARD_EXPIRED
                         : allowed ? DISCARD_NO_MEMORY
                                   : DISCARD_DENIED);
-    else if (class.lane == LANE_LARGE)
-        measure_saw_large(session);
     return true;
+}
+
+static void take_from_aside(struct session *session)
+{
+    const struct queue *aside = &session->parking->aside;
+    for (struct queue_entry *queued; (queued = queue_next_small(aside, true)) || (queued = aside->large);) {
+        struct message_class class = class_in(session->lanes, entry_of(queued), queued->lane);
+        struct queue_arrival arrival = {&class, queued->queued_at, .needs_slot = queued->needs_slot};
+        parking_remove(session, entry_of(queued));
+        if (!requeue(session, entry_of(queued), &arrival))
+            session_discard(session, queued, DISCARD_NO_MEMORY);
+    }
 }
 
 static void walk(struct parked_run *run)
@@ -72,6 +108,8 @@ static void walk(struct parked_run *run)
     session->parking->walking = false;
     if (!more)
         parked_run_drop(run);
+    if (session->parking->cursors == 0)
+        take_from_aside(session);
 }
 
 bool unparking_feed(struct session *session)
@@ -82,9 +120,11 @@ bool unparking_feed(struct session *session)
     bool stuck = false;
     for (struct parked_run *run; !stuck && (run = part->runs) && run->run.state != RUN_READING && session->online &&
                                  wants_more(session, keeps);) {
-        if (work++ > keeps)
-            stuck = true;
-        else if (run->cursor)
+        if (work++ > keeps) {
+            parking_list(&session->lanes->parking->hungry, &part->hungry, true);
+            break;
+        }
+        if (run->cursor)
             walk(run);
         else if (run->run.state == RUN_DAMAGED)
             session_count_discards(session, DISCARD_DAMAGED, parked_run_drop(run));

@@ -120,7 +120,7 @@ struct shedding {
 static bool should_go_on(const struct shedding *shedding)
 {
     const struct memory *memory = shedding->memory;
-    return shedding->discards < MOST_DISCARDS_AT_ONCE && pausing_wants_room(memory) &&
+    return shedding->discards < MOST_DISCARDS_AT_ONCE && !memory->releasing && pausing_wants_room(memory) &&
            spool_room_bytes(memory->spool) < shedding->spool_room_bytes + memory->budget.batch_bytes;
 }
 

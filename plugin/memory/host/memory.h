@@ -91,6 +91,7 @@ struct memory {
     struct payload_list spoolable[2]; /* Long ones, and short ones that had better be parked with their records */
     uint64_t record_bytes;            /* Of heap_bytes: stored messages, their payloads aside */
     bool may_park;                    /* Some session may have entries to spare */
+    bool releasing;                   /* Discarded runs have yet to let go of their messages, so room is coming */
     bool saving_last;
     const struct mosquitto_base_msg *last_saved;
     bool restoring;    /* Until the first turn */

@@ -119,7 +119,7 @@ static bool turn(struct lanes *lanes)
     log_disk(memory);
     log_levels(memory);
     bool shed = false;
-    if (lanes->now >= memory->next_shed_at && pausing_wants_room(memory)) {
+    if (lanes->now >= memory->next_shed_at && !memory->releasing && pausing_wants_room(memory)) {
         shed = backlog_shed(memory);
         memory->next_shed_at = lanes->now + (shed ? 0 : SHED_INTERVAL);
         payloads_spill(memory);

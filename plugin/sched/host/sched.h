@@ -12,9 +12,9 @@ struct entry {
     uint8_t account;    /* enum account */
     uint8_t dropped_as; /* enum discard_reason, for mosquitto_entry_drop() */
     bool at_most_once : 1;
-    bool to_park : 1;   /* It is not in the queue, and waits to follow the parked ones */
-    bool park_copy : 1; /* With its message */
-    bool latest_only : 1;
+    bool to_park : 1;     /* It is not in the queue, and waits to follow the parked ones */
+    bool park_copy : 1;   /* With its message */
+    bool latest_only : 1; /* And not under keep_order */
 };
 
 struct sched {
