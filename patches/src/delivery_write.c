@@ -13,6 +13,7 @@
 #endif
 
 #include "mosquitto_broker_internal.h"
+#include "alias_mosq.h"
 #include "packet_mosq.h"
 #include "tls_mosq.h"
 
@@ -238,6 +239,10 @@ void delivery__close(struct mosquitto *context)
 		}
 		delivery__disconnected(context);
 		errno = saved_errno;
+	}
+	/* A bridge that goes back to its first address closes only its socket, and would use the last one's aliases. */
+	if(context->bridge){
+		alias__free_all(context);
 	}
 	/* Half a packet would otherwise be kept for as long as the session. */
 	if(context->in_packet.token && context->in_packet.to_process > 0){
