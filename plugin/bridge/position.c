@@ -85,7 +85,7 @@ static instant_t keep_part(struct position *position, enum flow_lane lane, bool 
         assembly->position.edition != part->position.edition || assembly->position.offset < part->position.offset) {
         if (part->last_id)
             keeper_erase(position->keeper, FLOW_NUMBERS + lane, 0, part->last_id);
-        *part = (struct kept_part){.position = {assembly->position.id, assembly->position.edition}};
+        *part = (struct kept_part){.position = {assembly->position.id, assembly->position.edition, 0}};
     }
     size_t bytes = assembly->payload ? assembly->message.payload.bytes : 0;
     if (bytes < KEPT_MIN_BYTES || part->given_up || assembly->position.offset == part->position.offset)

@@ -41,26 +41,6 @@ int message_read(struct store *store, uint64_t offset, size_t ahead, struct jour
     return stream ? 0 : ENOMEM;
 }
 
-static struct journal_row *row_new(const struct journal_label *label, size_t bytes, size_t data_bytes)
-{
-    struct journal_row *row = malloc(sizeof(*row));
-    uint8_t *block = row ? malloc(JOURNAL_HEADROOM_BYTES + data_bytes + 1) : NULL;
-    if (!block) {
-        free(row);
-        return NULL;
-    }
-    *row = (struct journal_row){NULL, *label, NULL, bytes, data_bytes, block + JOURNAL_HEADROOM_BYTES};
-    return row;
-}
-
-static void row_free(struct journal_row *row)
-{
-    stream_release(row->stream);
-    if (row->data)
-        free(row->data - JOURNAL_HEADROOM_BYTES);
-    free(row);
-}
-
 /* One that has a long source must be written first. */
 static int copy_pending(const struct journal_step *put, struct journal_row **row)
 {

@@ -227,6 +227,11 @@ void journal_set_room(struct journal *journal, uint64_t limit_bytes, uint64_t re
     journal->reserve_bytes = reserve_bytes;
 }
 
+void journal_give_up_reserve(struct journal *journal)
+{
+    journal->store.volume->reserve(journal->store.volume, journal->store.reserved_bytes = 0);
+}
+
 static void keep_spare(struct journal *journal, struct journal_step *step)
 {
     LL_PREPEND(journal->spares, step);

@@ -64,6 +64,8 @@ bool journal_close(struct journal *journal);
 const struct journal_status *journal_status(const struct journal *journal);
 /* What it may take of the disk, and what it keeps free for others. */
 void journal_set_room(struct journal *journal, uint64_t limit_bytes, uint64_t reserve_bytes);
+/* No job may be out. The next one takes it again, if there is room. */
+void journal_give_up_reserve(struct journal *journal);
 
 /* Returns the journal's copy, whose `owner` the caller may change until it is done, or NULL if out of memory. */
 struct journal_step *journal_add(struct journal *journal, const struct journal_step *step);

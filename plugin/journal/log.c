@@ -13,7 +13,8 @@
 #define SEGMENT_BYTES_PER_FACTS_BYTE 8
 /* Longer than the damage that one bad block of flash does. */
 #define REPEAT_BYTES (32 << 10)
-#define REPEAT_BYTES_PER_BRIDGE 1024
+#define FIRST_REPEAT_BYTES 4096
+#define REPEAT_BYTES_PER_BRIDGE 512
 #define PIECE_BYTES (4 * JOURNAL_CHUNK_BYTES)
 
 struct segment *segment_add(struct store *store, uint64_t name, uint64_t bytes)
@@ -288,6 +289,14 @@ static void raise_floors(struct store *store)
     }
 }
 
+/* A short segment has few copies, so they come closer together. */
+static uint64_t next_repeat(const struct store *store)
+{
+    const struct segment *head = head_of(store);
+    uint64_t gap = head->bytes - head->facts_bytes < REPEAT_BYTES ? FIRST_REPEAT_BYTES / 2 : REPEAT_BYTES;
+    return head->bytes + gap + (uint64_t)HASH_COUNT(store->accounts) * REPEAT_BYTES_PER_BRIDGE;
+}
+
 static void log_facts(struct store *store)
 {
     uint64_t count = 0, oldest = store->segments[0].name >> NAME_RANDOM_BITS;
@@ -304,7 +313,7 @@ static void log_facts(struct store *store)
     log_record(store, &(struct segment_record){RECORD_STATE_END, .numbers = {count}});
     for (struct account *account = store->accounts; account; account = account->hh.next) {
         log_tally(store, account);
-        account->repeat_at = head_of(store)->bytes + REPEAT_BYTES / 2;
+        account->repeat_at = head_of(store)->bytes + FIRST_REPEAT_BYTES;
     }
 }
 
@@ -340,8 +349,7 @@ bool log_commit(struct store *store)
         if (account->writing[0] + account->writing[1] > 0 && is_writing(store) &&
             head_of(store)->bytes >= account->repeat_at) {
             log_kept(store, fact_find(store, account->bridge, JOURNAL_BRIDGE_FACT, 0));
-            account->repeat_at =
-                head_of(store)->bytes + REPEAT_BYTES + (uint64_t)HASH_COUNT(store->accounts) * REPEAT_BYTES_PER_BRIDGE;
+            account->repeat_at = next_repeat(store);
         }
         log_tally(store, account);
     }

@@ -3,7 +3,7 @@
 
 #include "base/tally.h"
 #include "sched/authors.h"
-#include "segment/record.h"
+#include "segment/row.h"
 
 #define JOURNAL_FACT_VALUES 8
 #define JOURNAL_ALL_FLOWS UINT32_MAX
@@ -57,17 +57,6 @@ enum journal_urgency {
     JOURNAL_PROMPT, /* Written at once, so that it survives the process */
     JOURNAL_SYNCED, /* And flushed, so that it survives the power */
 };
-
-/* A fetched message. `data` has its body and a spare byte; or with a stream, the body up to its payload. */
-struct journal_row {
-    struct journal_row *next;
-    struct journal_label label;
-    struct journal_stream *stream;
-    size_t bytes;      /* Of the whole body */
-    size_t data_bytes; /* Of `data` */
-    uint8_t *data;     /* From malloc(), with JOURNAL_HEADROOM_BYTES before it */
-};
-#define JOURNAL_HEADROOM_BYTES 64
 
 struct journal_answer {
     struct journal_row *rows;      /* Freed after `done`, but for the data and streams that it has set to NULL */

@@ -101,6 +101,7 @@ def test_a_site_fails_back_and_does_not_get_again_what_both_clouds_were_given(st
             publisher.publish("m/a", command)
     standby.connect().publish("m/a", "only here")
     assert [message.payload for message in pair.subscriber.receive_many(20)] == commands
+    assert len(standby.log_lines("up 1 m/#")) == 1, "it has not stayed with the primary"
     primary.stop()
     standby.wait_log("up 1 m/#", count=2)
     standby.connect().publish("m/a", commands[0])

@@ -10,7 +10,7 @@ import pytest
 
 from broker.backlogs import uses_at_most
 from broker.bridging import FarEnd, Link, connection, figure, wait_settled
-from broker.harness import PacketType, large, wait_until
+from broker.harness import BUILD, PacketType, large, wait_until
 from broker.raw_device import RawDevice, Rec
 from broker.sandbox import sandbox
 from broker.watching import Watched
@@ -57,6 +57,12 @@ def small_disk(broker, size):
     broker.options["spool_dir"] = broker.data
 
 
+def fill(broker):
+    with contextlib.suppress(OSError), Path(f"/proc/{broker.pid}/root{broker.data}/filler").open("wb", 0) as filler:
+        while filler.write(bytes(4096)):
+            pass
+
+
 def test_a_dead_sites_backlog_does_not_pause_a_connected_sites_publisher(make_broker, start_broker, tmp_path):
     hub = Watched(make_broker("log_type all", spool_dir=tmp_path, spool_limit="4MB"))
     dead = FarEnd(hub.broker, "dead")
@@ -65,6 +71,7 @@ def test_a_dead_sites_backlog_does_not_pause_a_connected_sites_publisher(make_br
     dead.client.disconnect()
     publisher = hub.broker.connect()
     publish_all(publisher, [bytes(100_000)] * 60, "dead/a")
+    publish_all(publisher, [bytes(1000)] * 500, "dead/a")
     subscriber = start_broker(connection(hub.broker.port, "topic m/# in 1")).connect()
     subscriber.subscribe("m/#", 1)
     hub.broker.wait_log("Sending SUBACK to up")
@@ -118,9 +125,7 @@ def test_a_disk_that_another_file_fills_still_drains_and_takes_the_save(make_bro
     edge = Watched(broker)
     publisher = broker.connect()
     publish_all(publisher, numbers(1000))
-    with contextlib.suppress(OSError), Path(f"/proc/{broker.pid}/root{broker.data}/filler").open("wb", 0) as filler:
-        while filler.write(bytes(4096)):
-            pass
+    fill(broker)
     packet_ids = [publisher.send_publish("m/a", bytes(20_000)) for _ in range(10)]
     broker.wait_log("Cannot write the bridge journal")
     link.up = True
@@ -130,6 +135,29 @@ def test_a_disk_that_another_file_fills_still_drains_and_takes_the_save(make_bro
     wait_settled(edge)
     broker.stop()
     assert broker.log_lines("Saving in-memory database") and not broker.log_lines("Error")
+
+
+def test_a_disk_that_has_just_filled_takes_the_last_save(make_broker):
+    broker = make_broker(connection(make_broker().port, OUT), persistence="builtin")
+    small_disk(broker, "8m")
+    broker.start()
+    broker.connect().publish("m/a", bytes(50_000), retain=True)
+    fill(broker)
+    broker.stop()
+    assert broker.log_lines("Saving in-memory database") and not broker.log_lines("Error.*(space|sav)")
+
+
+@pytest.mark.parametrize("far_end", ["stock", "ours"])
+def test_a_streamed_message_reaches_plugins_and_ordinary_far_ends_whole(start_broker, outage, tmp_path, far_end):
+    link, _ = outage
+    cloud = start_broker(stock=far_end == "stock")
+    link.target_port, subscriber = cloud.port, cloud.connect()
+    subscriber.subscribe("m/#", 1)
+    plugin = f"global_plugin {next(BUILD.glob('test/broker/*rewriting*.so'))}"
+    edge = start_broker(f"{plugin}\n{connection(link.port, OUT, 'local_clientid me')}", spool_dir=tmp_path)
+    edge.connect().publish("m/signed/image", large(size=700_000))
+    link.up = True
+    assert subscriber.receive().payload == large(size=700_000) + b"me"
 
 
 def test_a_journal_that_cannot_be_written_starts_and_drains(start_broker, outage, tmp_path):

@@ -32,6 +32,7 @@ struct entry {
     int64_t expires_at_s;
     bool acknowledged;
     bool undone;     /* By a restore */
+    bool struck;     /* By damage */
     bool may_double; /* Something has happened to it for which the manual allows that */
     uint8_t arrivals[BROKERS];
 };

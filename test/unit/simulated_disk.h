@@ -213,13 +213,16 @@ static inline void disk_lose_power(struct disk *disk)
 }
 
 /* Damage to the last page that was written cannot be told from a write that a crash cut short, so that is spared. */
-static inline void disk_damage(struct disk *disk)
+static inline void disk_damage(struct disk *disk, void (*striking)(const struct disk_file *file, size_t offset))
 {
     struct disk_file *file = &disk->files[draw(disk->seed, (uint64_t)disk->file_count + 1) % DISK_FILES];
     size_t pages = file->flushed_bytes / DISK_PAGE_BYTES;
-    if (pages > 1)
-        memset(file->data + draw(disk->seed, pages - 1) * DISK_PAGE_BYTES, (int)draw(disk->seed, 2) * 0xFF,
-               DISK_PAGE_BYTES);
+    if (pages < 2)
+        return;
+    size_t offset = draw(disk->seed, pages - 1) * DISK_PAGE_BYTES;
+    if (striking)
+        striking(file, offset);
+    memset(file->data + offset, (int)draw(disk->seed, 2) * 0xFF, DISK_PAGE_BYTES);
 }
 
 /* No file of `to` may be open. With `from` NULL it is emptied. */

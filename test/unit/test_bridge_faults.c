@@ -5,7 +5,10 @@
 #include "simulated_brokers.h"
 
 #define TICK (20 * MILLISECOND)
-#define MESSAGES_PER_PAGE (DISK_PAGE_BYTES / 100)
+/* No less than the records before and after a body take. */
+#define RECORD_BYTES 128
+/* A bridge is named at the start of a segment, and again in each of its first pages, so one is never enough. */
+#define NAMED_AGAIN_BYTES (16 << 10)
 #define FAULTY_TICKS 400
 #define DRAIN_LIMIT (300 * SECOND)
 
@@ -25,7 +28,8 @@ enum fault {
 
 static struct disk copies[BROKERS], swapped;
 static bool has_copy[BROKERS], loses_power[BROKERS];
-static size_t copied_acknowledged, damaged_pages;
+static size_t copied_acknowledged, early_strikes;
+static bool has_struck_names;
 static int64_t latest_s; /* That the edge's clock has shown */
 static struct {
     uint64_t faults[FAULTS], acknowledged, rewinds, resumes, damaged, duplicates;
@@ -202,6 +206,22 @@ static void restore(struct broker *broker)
         world.entries[i].undone = true;
 }
 
+/* Finds the bodies that lie on the page, without the journal's help. */
+static void note_struck(const struct disk_file *file, size_t offset)
+{
+    const uint8_t *end = file->data + file->bytes - 10;
+    for (const uint8_t *at = file->data; at < end && (at = memmem(at, (size_t)(end - at), "\4\0\0\0", 4)); at++) {
+        uint32_t number;
+        size_t start = (size_t)(at - file->data);
+        memcpy(&number, at + 4, sizeof(number));
+        if (number < world.entry_count && start < offset + DISK_PAGE_BYTES + RECORD_BYTES &&
+            start + world.entries[number].bytes + RECORD_BYTES > offset)
+            world.entries[number].struck = true;
+    }
+    /* Damage to every record that names a bridge costs it all that waits. */
+    has_struck_names |= offset < NAMED_AGAIN_BYTES && file->bytes < 2 * NAMED_AGAIN_BYTES && ++early_strikes > 1;
+}
+
 static void strike(enum fault fault, struct broker *broker)
 {
     struct disk *disk = &broker->disk;
@@ -226,8 +246,7 @@ static void strike(enum fault fault, struct broker *broker)
         bool *fails[] = {&disk->writes_fail, &disk->flushes_fail, &disk->reads_fail};
         *fails[roll(3)] = true;
     } else if (fault == DAMAGE) {
-        disk_damage(disk);
-        damaged_pages += is_edge;
+        disk_damage(disk, is_edge ? note_struck : NULL);
         allow_doubles();
     } else if (fault == RESTORE) {
         restore(broker);
@@ -251,12 +270,18 @@ static void tick(bool faulty)
             run_route(route);
 }
 
-static bool has_drained(void)
+static bool has_sent_all(void)
 {
     const struct broker *edge = &world.brokers[EDGE];
     return edge->journal && !edge->disk.dead && !edge->ends[0].keeper.outbox.flows &&
-           !edge->ends[1].keeper.outbox.flows && world.first_unacknowledged == world.entry_count &&
-           journal_status(edge->journal)->live_bytes == 0 && journal_status(edge->journal)->disk_bytes < 256 << 10;
+           !edge->ends[1].keeper.outbox.flows;
+}
+
+static bool has_drained(void)
+{
+    const struct journal_status *status = has_sent_all() ? journal_status(world.brokers[EDGE].journal) : NULL;
+    return status && world.first_unacknowledged == world.entry_count && status->live_bytes == 0 &&
+           status->disk_bytes < 256 << 10;
 }
 
 /* A start after a crash counts the damage by what is missing, and so misses as many as lost erasures bring back. */
@@ -266,11 +291,12 @@ static void judge(int route, unsigned faults)
     for (const struct entry *entry = world.entries; entry < world.entries + world.entry_count; entry++) {
         bool arrived = route ? entry->arrivals[OTHER] : entry->arrivals[PRIMARY] || entry->arrivals[STANDBY];
         bool expired = entry->expires_at_s && entry->expires_at_s < latest_s;
-        missing += entry->acknowledged && !arrived && !expired && !entry->undone;
+        bool lost = entry->acknowledged && !arrived && !expired && !entry->undone;
+        REQUIRE(!lost || entry->struck || has_struck_names);
+        missing += lost;
         totals.acknowledged += entry->acknowledged;
     }
     bool crashes = faults & (1U << KILL | 1U << POWER_LOSS | 1U << RESTORE | 1U << IO_ERRORS | 1U << FULL_DISK);
-    REQUIRE(missing <= damaged_pages * MESSAGES_PER_PAGE);
     REQUIRE(crashes || missing <= world.routes[route].damaged);
     totals.damaged += missing;
 }
@@ -293,7 +319,8 @@ static void run_seed(uint64_t seed)
     world.random = seed * 0x9E3779B97F4A7C15U;
     world.now = SECOND;
     latest_s = 0;
-    damaged_pages = 0;
+    early_strikes = 0;
+    has_struck_names = false;
     world.delay = (duration_t)roll(100) * MILLISECOND;
     world.rate_bytes_per_s = (double)(50000U << roll(7));
     world.budget_bytes = 16384U << roll(8);
@@ -311,10 +338,13 @@ static void run_seed(uint64_t seed)
             strike(fault, &world.brokers[roll(2) ? EDGE : roll(BROKERS)]);
         tick(true);
     }
-    for (struct broker *broker = world.brokers; broker < world.brokers + BROKERS; broker++) {
+    for (struct broker *broker = world.brokers; broker < world.brokers + BROKERS; broker++)
         broker->disk.changes_left = 0;
+    /* A full disk must drain as it is. */
+    for (instant_t end = world.now + DRAIN_LIMIT; !has_sent_all(); tick(false))
+        REQUIRE(world.now < end);
+    for (struct broker *broker = world.brokers; broker < world.brokers + BROKERS; broker++)
         broker->disk.full = false;
-    }
     for (instant_t end = world.now + DRAIN_LIMIT; !has_drained(); tick(false))
         REQUIRE(world.now < end);
     for (int route = 0; route < ROUTES; route++) {

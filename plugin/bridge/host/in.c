@@ -211,7 +211,7 @@ instant_t incoming_review(struct bridge *bridge)
     if (scribe->durable) {
         uint64_t pending_bytes = journal_status(scribe->journal)->pending_bytes;
         bool room = outlet_has_room(&bridge->outlet, PACER_WINDOW_MAX_BYTES / 32) &&
-                    !journal_status(scribe->journal)->error && outlet_can_spare(&bridge->outlet, 0, false);
+                    !journal_status(scribe->journal)->error && !scribe_lags(scribe);
         kept_at = position_keep_parts(&bridge->position, room, scribe->lanes->now);
         if (journal_status(scribe->journal)->pending_bytes > pending_bytes)
             bridge->needed_work = journal_status(scribe->journal)->gathering;

@@ -82,7 +82,7 @@ static void hold_for(struct hold *hold, struct session *session)
 static void free_hold(struct bridge *bridge, struct hold *hold)
 {
     hold_for(hold, NULL);
-    HASH_DELETE(hh, bridge->holds, hold);
+    HASH_DELETE(hh, bridge->holds, hold); // NOLINT(clang-analyzer-unix.Malloc): a freed one has left the table
     purse_refund(bridge->receiver.purse, HOLD_BYTES);
     free(hold);
 }

@@ -118,8 +118,10 @@ bool saving_is_due(void *context, bool shutdown, bool on_changes)
 {
     struct lanes *lanes = context;
     struct saving *saving = lanes->saving;
-    if (shutdown)
+    if (shutdown) {
+        TELL(lanes->started, last_save, lanes);
         prepare_last_save(lanes);
+    }
     if (shutdown || saving->in_child)
         return false;
     saving->due_again = !reap(saving);

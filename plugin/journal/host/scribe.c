@@ -244,6 +244,14 @@ uint64_t scribe_finish(struct scribe *scribe)
     return journal_status(scribe->journal)->committed;
 }
 
+/* The disk may have filled since the journal last looked. */
+static void make_room_for_save(struct lanes *lanes)
+{
+    scribe_finish(lanes->scribe);
+    if (lanes->scribe->journal)
+        journal_give_up_reserve(lanes->scribe->journal);
+}
+
 static void stop(struct lanes *lanes)
 {
     struct scribe *scribe = lanes->scribe;
@@ -259,4 +267,5 @@ static void stop(struct lanes *lanes)
         lanes_log(MOSQ_LOG_ERR, "Cannot write the bridge journal. What it lacks was not acknowledged.");
 }
 
-const struct module journal_module = {.state = SLOT(lanes, scribe), .start = start, .stop = stop, .turn = turn};
+const struct module journal_module = {
+    .state = SLOT(lanes, scribe), .start = start, .stop = stop, .turn = turn, .last_save = make_room_for_save};

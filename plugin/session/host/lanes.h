@@ -44,6 +44,8 @@ struct module {
     void (*published)(struct lanes *lanes);
     /* The journal is on disk up to this commit. */
     void (*committed)(struct lanes *lanes, uint64_t commit);
+    /* The broker is stopping, and about to save mosquitto.db. */
+    void (*last_save)(struct lanes *lanes);
 
     void (*began)(struct session *session);
     void (*connected)(struct session *session, const mosquitto_property *properties);
