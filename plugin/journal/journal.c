@@ -27,6 +27,8 @@
 #define ERA_IDS (UINT64_C(1) << 32)
 #define ERAS_KEPT 1024
 #define IDS_PER_MILLISECOND (UINT64_C(1) << 18)
+/* Two runs that follow one era, because the first could not store its own, are set apart by up to this long. */
+#define MOST_ELAPSED_MS (DAY / MILLISECOND)
 #define CLOCK_ID_MAX (UINT64_C(1) << 62)
 /* Below the token. The lowest is 0, and was 1 in the first release. */
 #define COUNT_BITS 23
@@ -43,7 +45,7 @@ struct journal {
     instant_t lazy_since, worked_at, retried_at;
     char error[JOURNAL_ERROR_BYTES];
 
-    uint64_t random, next_id, era_end_id, era_count, connection_count;
+    uint64_t random, next_id, era_end_id, era_count, connection_count, began_ms;
     uint64_t tokens[ERAS_KEPT];
     bool era_unsaved;
 
@@ -65,8 +67,9 @@ static uint64_t token_of(const struct journal *journal)
 
 static void save_era(struct journal *journal)
 {
-    struct journal_fact era = {0, JOURNAL_ERA_FACT, journal->era_count % ERAS_KEPT,
-                               .values = {token_of(journal), journal->era_end_id, journal->era_count}};
+    struct journal_fact era = {
+        0, JOURNAL_ERA_FACT, journal->era_count % ERAS_KEPT,
+        .values = {token_of(journal), journal->era_end_id, journal->era_count, journal->began_ms}};
     journal->era_unsaved = !journal_add(journal, &(struct journal_step){JOURNAL_SET, JOURNAL_SYNCED, .fact = era});
 }
 
@@ -116,14 +119,16 @@ static void save_run(struct journal *journal, bool running)
 static void begin_run(struct journal *journal, int64_t now_ms)
 {
     const struct store *store = &journal->store;
-    uint64_t clock_id = least((uint64_t)later(now_ms, 1), CLOCK_ID_MAX / IDS_PER_MILLISECOND) * IDS_PER_MILLISECOND;
+    journal->began_ms = (uint64_t)later(now_ms, 1);
+    uint64_t clock_id = least(journal->began_ms, CLOCK_ID_MAX / IDS_PER_MILLISECOND) * IDS_PER_MILLISECOND;
     journal->next_id = most(clock_id, store->highest_id + 1);
     for (uint64_t slot = 0; slot < ERAS_KEPT; slot++) {
         const struct fact *era = fact_find(store, 0, JOURNAL_ERA_FACT, slot);
         if (!era)
             continue;
         journal->tokens[slot] = era->fact.values[0];
-        journal->next_id = most(journal->next_id, era->fact.values[1]);
+        uint64_t elapsed_ms = least(journal->began_ms - least(journal->began_ms, era->fact.values[3]), MOST_ELAPSED_MS);
+        journal->next_id = most(journal->next_id, era->fact.values[1] + elapsed_ms * IDS_PER_MILLISECOND);
         journal->era_count = most(journal->era_count, era->fact.values[2]);
     }
     const struct fact *run = fact_find(store, 0, JOURNAL_RUN_FACT, 0);

@@ -18,7 +18,7 @@ enum journal_fact_kind {
     JOURNAL_ALL_FACTS = 0,
     /* The journal's own. The first two have bridge 0. */
     JOURNAL_RUN_FACT = 1,   /* crashes, running, whether it began as version 1 */
-    JOURNAL_ERA_FACT = 2,   /* By slot: token, the id above all of its own, count */
+    JOURNAL_ERA_FACT = 2,   /* By slot: token, the id above all of its own, count, milliseconds since 1970 */
     JOURNAL_FLOOR_FACT = 3, /* By flow: the id up to which all is erased, the segment that was the head then */
     /* Nothing is kept of a bridge that lacks the first of these. */
     JOURNAL_BRIDGE_FACT = 16,       /* stream, far stream, far run, flags, last seen, expiry; client id */

@@ -287,7 +287,8 @@ static inline void broker_start(struct broker *broker)
     for (uint64_t number = 1; number <= ROUTES; number++)
         end_start(broker, number);
     struct journal_settings settings = {&broker->disk.volume, .seed = roll(1U << 31) << 31 | roll(1U << 31),
-                                        .now_ms = end_now_s(&broker->ends->keeper) * 1000,
+                                        .now_ms =
+                                            end_now_s(&broker->ends->keeper) * 1000 + world.now % SECOND / MILLISECOND,
                                         .finder = {broker, found_fact, found_flow, found_damage}};
     if (!(broker->journal = journal_open(&settings, error))) {
         REQUIRE(broker->disk.reads_fail);

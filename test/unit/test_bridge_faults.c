@@ -307,7 +307,9 @@ static unsigned choose_faults(void)
     unsigned faults = (unsigned)roll(1U << FAULTS) | 1U << CUT, versions = (unsigned)roll(8);
     world.brokers[EDGE].first_release = versions == 0;
     world.brokers[PRIMARY].first_release = versions == 1;
-    /* The first release cannot be told of a restore once it has restarted. */
+    /* Once a receiver of the first release has restarted, only the clock keeps new ids above its marks. */
+    if (versions == 1)
+        faults &= ~(1U << CLOCK_JUMP);
     return versions < 2 ? faults & ~(1U << RESTORE) : faults;
 }
 
