@@ -64,9 +64,7 @@ def test_a_message_for_many_sessions_is_not_copied_for_each(make_broker):
 @pytest.mark.parametrize("persistence", [None, "sqlite"])
 def test_overflow_drop_sheds_no_more_runs_than_it_must(make_broker, persistence):
     options = {"memory_budget": "2MB", "spool_limit": "6MB", "overflow": "drop"}
-    # GCC 12's leak checker crashes if a plugin's thread-local block happens to lie 16 bytes into a page.
-    env = {"LSAN_OPTIONS": "intercept_tls_get_addr=0"}
-    watched = Watched(make_broker(WIDE, persistence=persistence, env=env, **options))
+    watched = Watched(make_broker(WIDE, persistence=persistence, **options))
     broker = watched.broker
     stalled = subscriber(broker, "stalled", clean=False, version=4)
     publisher, counts = broker.connect(version=4), []

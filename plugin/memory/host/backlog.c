@@ -63,7 +63,7 @@ bool backlog_allows(struct session *session, const struct mosquitto_entry_info *
     bool behind = backlog_is_behind(session);
     if (info->on_subscribe)
         return used_bytes < memory->budget.last_bytes || !behind;
-    if (memory->cannot_spill && !session->online)
+    if (memory->cannot_spill && !session->online && !payloads_spools_alone(memory, info->msg))
         return session->memory->backlog_bytes + info->msg->payloadlen < share_bytes(memory);
     if (!behind)
         return true;

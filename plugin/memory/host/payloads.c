@@ -102,6 +102,12 @@ static bool write_batch(struct memory *memory, const struct payload_list *from)
     return true;
 }
 
+bool payloads_spools_alone(const struct memory *memory, const struct mosquitto_base_msg *message)
+{
+    return message->payloadlen >= SMALLEST_BATCH_BYTES && !memory->spool->failure &&
+           spool_room_bytes(memory->spool) >= message->payloadlen;
+}
+
 bool memory_wants_parking(const struct memory *memory)
 {
     uint64_t record_bytes =

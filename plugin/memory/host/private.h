@@ -21,6 +21,8 @@ bool backlog_shed(struct memory *memory);
 
 /* payloads.c */
 void payloads_added(void *lanes, struct mosquitto_base_msg *message);
+/* Whether it can go to the spool even when all else in RAM is too little to write. */
+bool payloads_spools_alone(const struct memory *memory, const struct mosquitto_base_msg *message);
 void payloads_removed(void *lanes, struct mosquitto_base_msg *message);
 bool payloads_release(void *lanes, void *payload);
 /* At the last save, the message before this one has been written. */
