@@ -7,6 +7,8 @@
 #define ECHO_BYTES (sizeof(struct echo) + 32)
 /* A longer one may lie on disk, and is never taken for an echo. */
 #define ECHO_MAX_BYTES (1 << 20)
+/* A publisher's two copies come about together. One that comes later than this is the command given again. */
+#define ECHO_DELAY (10 * SECOND)
 
 static uint64_t digest_of(const struct carried_message *message)
 {
@@ -21,15 +23,16 @@ static void forget(struct echo **echoes, struct purse *purse, struct echo *echo)
     free(echo);
 }
 
-bool echoes_hear(struct echo **echoes, struct purse *purse, const struct carried_message *message, uint64_t stream,
-                 int address, bool waited)
+bool echoes_hear(struct echo **echoes, struct purse *purse, const struct carried_message *message,
+                 const struct hearing *hearing)
 {
     if (message->payload.bytes > ECHO_MAX_BYTES)
         return false;
-    uint64_t digest = digest_of(message);
+    uint64_t digest = digest_of(message), stream = hearing->stream;
     struct echo *echo;
     HASH_FIND(hh, *echoes, &digest, sizeof(digest), echo);
-    if (echo && waited && echo->stream != stream && echo->address != address) {
+    if (echo && hearing->taken_at <= echo->heard_at + ECHO_DELAY && echo->stream != stream &&
+        echo->address != hearing->address) {
         if (--echo->count == 0)
             forget(echoes, purse, echo);
         return true;
@@ -40,7 +43,7 @@ bool echoes_hear(struct echo **echoes, struct purse *purse, const struct carried
         forget(echoes, purse, echo ? echo : *echoes);
     if (!(echo = malloc(sizeof(*echo))))
         return false;
-    *echo = (struct echo){digest, stream, count, .address = address};
+    *echo = (struct echo){digest, stream, count, hearing->now, .address = hearing->address};
     HASH_ADD(hh, *echoes, digest, sizeof(digest), echo); // NOLINT(clang-analyzer-unix.Malloc): the freed one has left
     if (echo->hh.tbl)
         purse_charge(purse, ECHO_BYTES);

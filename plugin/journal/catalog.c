@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "journal/store.h"
+#include "segment/database.h"
 
 #define FORMAT_VERSION 2
 #define APPLICATION_ID 0x4C4E534A /* "LNSJ" */
@@ -92,28 +93,6 @@ static bool is_full(int error)
     return error == ENOSPC || error == EDQUOT;
 }
 
-static int errno_of(sqlite3 *db)
-{
-    int code = sqlite3_errcode(db);
-    return code == SQLITE_FULL ? ENOSPC : code == SQLITE_NOMEM ? ENOMEM : code == SQLITE_BUSY ? EBUSY : EIO;
-}
-
-static bool run(sqlite3 *db, const char *sql)
-{
-    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK;
-}
-
-/* Returns -1 on failure. */
-static int64_t ask(sqlite3 *db, const char *sql)
-{
-    sqlite3_stmt *query = NULL;
-    int64_t answer = -1;
-    if (sqlite3_prepare_v2(db, sql, -1, &query, NULL) == SQLITE_OK && sqlite3_step(query) == SQLITE_ROW)
-        answer = sqlite3_column_int64(query, 0);
-    sqlite3_finalize(query);
-    return answer;
-}
-
 static bool connect_to(const char *folder, const char *file, sqlite3 **db)
 {
     char path[FULL_PATH_BYTES];
@@ -133,7 +112,7 @@ static void copy_set_aside(sqlite3 *from, sqlite3 *to)
     sqlite3_stmt *query = NULL, *insert = NULL;
     sqlite3_prepare_v2(from, "SELECT client_id, id, reason, at, body FROM set_aside ORDER BY number", -1, &query, NULL);
     sqlite3_prepare_v2(to, insert_sql, -1, &insert, NULL);
-    run(to, "BEGIN");
+    database_run(to, "BEGIN");
     while (query && insert && sqlite3_step(query) == SQLITE_ROW) {
         for (int i = 0; i < sqlite3_column_count(query); i++)
             sqlite3_bind_value(insert, i + 1, sqlite3_column_value(query, i));
@@ -142,7 +121,7 @@ static void copy_set_aside(sqlite3 *from, sqlite3 *to)
     }
     sqlite3_finalize(query);
     sqlite3_finalize(insert);
-    run(to, "COMMIT");
+    database_run(to, "COMMIT");
 }
 
 /* Writes NEW_FILE, with what `old` has set aside. Returns 0 or an errno. */
@@ -150,8 +129,8 @@ static int write_new(const char *folder, sqlite3 *old)
 {
     sqlite3 *db = NULL;
     int error = create_empty(folder, NEW_FILE);
-    if (!error && !(connect_to(folder, NEW_FILE, &db) && run(db, schema)))
-        error = errno_of(db);
+    if (!error && !(connect_to(folder, NEW_FILE, &db) && database_run(db, schema)))
+        error = database_errno(db);
     if (!error && old)
         copy_set_aside(old, db);
     sqlite3_close(db);
@@ -205,17 +184,17 @@ static const char *check(struct catalog *catalog, sqlite3 **db, struct store *st
     if (access(path_in(catalog->folder, JOURNAL_FILE, path), F_OK) != 0)
         return NULL;
     /* The lock of a release that keeps version 1 is SQLite's. */
-    bool opened = connect_to(catalog->folder, JOURNAL_FILE, db) && run(*db, "PRAGMA locking_mode = EXCLUSIVE");
-    int64_t tables = opened ? ask(*db, "SELECT count(*) FROM sqlite_schema") : -1;
+    bool opened = connect_to(catalog->folder, JOURNAL_FILE, db) && database_run(*db, "PRAGMA locking_mode = EXCLUSIVE");
+    int64_t tables = opened ? database_ask(*db, "SELECT count(*) FROM sqlite_schema") : -1;
     int code = sqlite3_errcode(*db);
     /* The segments do not need it. */
     if (tables == 0 || ((code == SQLITE_CORRUPT || code == SQLITE_NOTADB) && volume_has_segments(store->volume)))
         return NULL;
     if (tables < 0)
         return code == SQLITE_BUSY ? IN_USE : sqlite3_errstr(code);
-    if (ask(*db, "PRAGMA application_id") != APPLICATION_ID)
+    if (database_ask(*db, "PRAGMA application_id") != APPLICATION_ID)
         return "it is not a bridge journal";
-    int64_t version = ask(*db, "PRAGMA user_version");
+    int64_t version = database_ask(*db, "PRAGMA user_version");
     catalog->made = version == FORMAT_VERSION;
     if (version == 1)
         return migrate(catalog, db, store);
@@ -239,7 +218,7 @@ void catalog_set_aside(struct catalog *catalog, const struct journal_step *steps
 {
     sqlite3 *db = NULL;
     sqlite3_stmt *insert = NULL;
-    if (connect_to(catalog->folder, JOURNAL_FILE, &db) && run(db, "BEGIN"))
+    if (connect_to(catalog->folder, JOURNAL_FILE, &db) && database_run(db, "BEGIN"))
         sqlite3_prepare_v2(db, insert_sql, -1, &insert, NULL);
     for (const struct journal_step *step = steps; step && insert; step = step->next) {
         size_t name_bytes = step->fact.values[3];
@@ -251,7 +230,7 @@ void catalog_set_aside(struct catalog *catalog, const struct journal_step *steps
         sqlite3_reset(insert);
     }
     sqlite3_finalize(insert);
-    run(db, "COMMIT");
+    database_run(db, "COMMIT");
     sqlite3_close(db);
 }
 
@@ -279,7 +258,18 @@ int catalog_begin_backup(struct catalog *catalog, const char *folder)
     if (journal_exists(folder) || access(path_in(folder, CURSORS_FILE, path), F_OK) == 0)
         return EEXIST;
     bool has_cursors = access(path_in(catalog->folder, CURSORS_FILE, path), F_OK) == 0;
-    return has_cursors ? copy_database(catalog->folder, folder, CURSORS_FILE) : 0;
+    int error = has_cursors ? copy_database(catalog->folder, folder, CURSORS_FILE) : 0;
+    if (error)
+        catalog_undo_backup(folder);
+    return error;
+}
+
+void catalog_undo_backup(const char *folder)
+{
+    char path[FULL_PATH_BYTES];
+    unlink(path_in(folder, JOURNAL_FILE, path));
+    unlink(path_in(folder, NEW_FILE, path));
+    unlink(path_in(folder, CURSORS_FILE, path));
 }
 
 int catalog_end_backup(struct catalog *catalog, const char *folder)

@@ -22,6 +22,7 @@ void catalog_set_aside(struct catalog *catalog, const struct journal_step *steps
  * second copies this file, so a backup that has it is whole. Both return 0 or an errno. */
 int catalog_begin_backup(struct catalog *catalog, const char *folder);
 int catalog_end_backup(struct catalog *catalog, const char *folder);
+void catalog_undo_backup(const char *folder);
 
 /* migrate.c: writes all that can be read of a version 1 database to the store's volume. Returns 0 or an errno. */
 int migrate_version_1(struct sqlite3 *db, struct store *store);

@@ -121,7 +121,9 @@ static void begin_run(struct journal *journal, int64_t now_ms)
     const struct store *store = &journal->store;
     journal->began_ms = (uint64_t)later(now_ms, 1);
     uint64_t clock_id = least(journal->began_ms, CLOCK_ID_MAX / IDS_PER_MILLISECOND) * IDS_PER_MILLISECOND;
-    journal->next_id = most(clock_id, store->highest_id + 1);
+    const struct fact *run = fact_find(store, 0, JOURNAL_RUN_FACT, 0);
+    journal->migrated = run && run->fact.values[2];
+    journal->next_id = most(clock_id + (journal->migrated ? SKIPPED_IDS : 0), store->highest_id + 1);
     for (uint64_t slot = 0; slot < ERAS_KEPT; slot++) {
         const struct fact *era = fact_find(store, 0, JOURNAL_ERA_FACT, slot);
         if (!era)
@@ -131,9 +133,7 @@ static void begin_run(struct journal *journal, int64_t now_ms)
         journal->next_id = most(journal->next_id, era->fact.values[1] + elapsed_ms * IDS_PER_MILLISECOND);
         journal->era_count = most(journal->era_count, era->fact.values[2]);
     }
-    const struct fact *run = fact_find(store, 0, JOURNAL_RUN_FACT, 0);
     journal->status.crashes = run ? run->fact.values[0] + run->fact.values[1] : 0;
-    journal->migrated = run && run->fact.values[2];
     journal->status.last_bridge = store->last_bridge;
     begin_era(journal);
     save_run(journal, true);
@@ -340,13 +340,21 @@ void journal_job_done(struct journal *journal, instant_t now)
     retire(journal, &store->finished);
 }
 
+const struct journal_step *journal_unwritten(const struct journal *journal)
+{
+    return journal->store.incoming ? NULL : journal->store.puts;
+}
+
 bool journal_close(struct journal *journal)
 {
     struct store *store = &journal->store;
+    /* So the next run's ids follow the clock, however soon it starts. */
+    journal->era_end_id = journal->next_id;
+    save_era(journal);
     save_run(journal, false);
     hand_over(journal, true, false);
     store_work(store);
-    store_abandon_backup(store);
+    store_end_backup(store, false);
     bool clean = store->has_head && !store->incoming && !store->puts;
     /* The facts and tallies are then in another file than the last messages, should either be damaged. */
     if (store->has_head && (store->live_bytes || head_of(store)->bytes > 2 * head_of(store)->facts_bytes)) {

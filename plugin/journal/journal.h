@@ -74,6 +74,8 @@ struct journal_step *journal_add(struct journal *journal, const struct journal_s
 struct job *journal_next_job(struct journal *journal, instant_t now);
 /* Calls `done` for the steps that the job has finished. */
 void journal_job_done(struct journal *journal, instant_t now);
+/* Between jobs: the puts that keep `committed` behind `worked`, or NULL if there are none or they are not known. */
+const struct journal_step *journal_unwritten(const struct journal *journal);
 /* When to ask for a job again, unless a step is added or a job is done first. */
 instant_t journal_due(const struct journal *journal);
 

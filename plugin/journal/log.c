@@ -244,7 +244,7 @@ bool log_message(struct store *store, const struct journal_label *labels, size_t
         const struct journal_label *label = &labels[i];
         struct segment_record record = {i ? RECORD_COPY : RECORD_MESSAGE,
                                         .numbers = {label->bridge, label->flow, label->id, label->key, label->flags,
-                                                    label->author, label->taken_at_s, 0, body->length,
+                                                    label->author, label->taken_at_ms, 0, body->length,
                                                     label->expires_at_s, label->after_id, origin}};
         uint64_t charge = record.numbers[NUMBER_CHARGE] = record_front_bytes(&record) + body->length / count;
         uint64_t offset = head_of(store)->bytes;

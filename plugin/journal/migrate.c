@@ -9,8 +9,6 @@
 #include "journal/catalog.h"
 #include "journal/store.h"
 
-/* Version 1 took its ids from the clock. This is seventy years of them, in case the database is an old copy. */
-#define SKIPPED_IDS (UINT64_C(1) << 59)
 #define FRONT_MAX_BYTES (2 << 20)
 #define MOVES_AT_ONCE 4096
 

@@ -15,6 +15,8 @@
 #define STORE_BUFFER_BYTES (64 << 10)
 /* A name is a count, and then random bits that no sender can know. */
 #define NAME_RANDOM_BITS 24
+/* Version 1 took its ids from the clock. This is seventy years of them, in case the database is an old copy. */
+#define SKIPPED_IDS (UINT64_C(1) << 59)
 
 struct segment {
     uint64_t name;
@@ -193,7 +195,8 @@ void journal_free_rows(struct journal_step *step);
 /* tidy.c */
 void store_tidy(struct store *store);
 void store_back_up(struct store *store);
-void store_abandon_backup(struct store *store);
+/* One that is not whole is removed: it would pass for a journal, and may be what has filled the disk. */
+void store_end_backup(struct store *store, bool whole);
 
 /* load.c. Both return 0 or an errno. */
 int store_load(struct store *store);

@@ -183,11 +183,15 @@ static int copy_piece(struct store *store, struct backup *backup)
     return segment->ordinal < backup->last_ordinal ? EAGAIN : 0;
 }
 
-void store_abandon_backup(struct store *store)
+void store_end_backup(struct store *store, bool whole)
 {
     struct backup *backup = store->backup;
     if (backup && backup->file >= 0)
         backup->volume->close(backup->volume, backup->file);
+    if (backup && !whole) {
+        catalog_undo_backup((const char *)store->backups->bytes);
+        volume_remove_all(backup->volume);
+    }
     if (backup)
         backup->volume->destroy(backup->volume);
     free(backup);
@@ -206,6 +210,6 @@ void store_back_up(struct store *store)
     if (store->backup && !error && !(error = catalog_end_backup(store->catalog, folder)))
         error = -store->backup->volume->flush_names(store->backup->volume);
     step->answer.error = error;
-    store_abandon_backup(store);
+    store_end_backup(store, !error);
     store_finish(store, &store->backups, step);
 }

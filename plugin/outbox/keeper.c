@@ -79,7 +79,7 @@ static bool put(void *context, const struct parcel *parcel)
         JOURNAL_PUT,
         parcel->qos > 0 && keeper->durable ? JOURNAL_SYNCED : JOURNAL_PROMPT,
         .label = {keeper->number, parcel->flow->number, parcel->id, parcel->flow->key, flags, parcel->author,
-                  (uint64_t)keeper->hooks->now_s(keeper), (uint64_t)parcel->expires_at_s, parcel->after_id},
+                  (uint64_t)parcel->taken_at_ms, (uint64_t)parcel->expires_at_s, parcel->after_id},
         .payload_bytes = message.payload.bytes,
     };
     return keeper_add(keeper, step, parcel->body);
@@ -101,10 +101,10 @@ static bool take_row(struct keeper *keeper, struct journal_row *row)
     body->stream = row->stream;
     row->data = NULL;
     row->stream = NULL;
-    struct parcel *parcel = parcel_new(&(struct parcel){label->id, label->after_id, (int64_t)label->expires_at_s, body,
-                                                        (uint32_t)label->author, .qos = label->flags & STORED_QOS,
-                                                        .retain = label->flags & STORED_RETAIN,
-                                                        .restores = label->flags & STORED_RESTORES});
+    struct parcel *parcel = parcel_new(
+        &(struct parcel){label->id, label->after_id, (int64_t)label->expires_at_s, body, (uint32_t)label->author,
+                         .qos = label->flags & STORED_QOS, .retain = label->flags & STORED_RETAIN,
+                         .restores = label->flags & STORED_RESTORES, .taken_at_ms = (int64_t)label->taken_at_ms});
     if (parcel)
         outbox_fetched(&keeper->outbox, (uint32_t)label->flow, parcel);
     return parcel;

@@ -34,6 +34,7 @@ struct carried_message {
     uint64_t id;
     uint32_t flow;
     uint32_t expiry_s; /* What remains; 0 for none */
+    uint32_t age_ms;   /* How long it had waited when this connection began; 0 if it had not, or that is not told */
     uint8_t qos;
     bool retain;
     bool will;     /* Beyond the bridge too, it must not pass the messages before it */

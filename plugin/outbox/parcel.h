@@ -50,6 +50,7 @@ struct parcel {
     bool stored;   /* The shelf has it too */
     bool begun;    /* The far end may hold a part of it */
     uint32_t cleared_flows, recalls; /* So many flows were found not to hold it up, when the outbox had so many */
+    int64_t taken_at_ms;             /* Since 1970; 0 if not known */
 
     struct flow *flow;
     struct parcel *prev, *next;

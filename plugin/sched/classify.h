@@ -31,6 +31,12 @@ struct message_class {
 
 uint64_t order_hash(const char *name);
 
+/* The short name of a key's `publisher`. */
+static inline uint32_t author_of(uint64_t publisher)
+{
+    return (uint32_t)publisher | 1;
+}
+
 /* `urgent` wins over `bulk`, and both over the size. `publisher` may be NULL. */
 struct message_class classify(const struct class_rules *rules, const char *topic, const char *publisher,
                               uint32_t bytes);

@@ -29,6 +29,7 @@ struct nameless_file {
 struct folder {
     struct volume volume;
     bool nameless;
+    bool counts_links; /* Some network file systems report none for any file */
     struct nameless_file *files;
     char path[PATH_MAX];
 };
@@ -65,14 +66,23 @@ static int open_nameless(struct folder *folder, uint64_t name, bool create)
     return entry ? checked(fcntl(entry->file, F_DUPFD_CLOEXEC, 0)) : -ENOENT;
 }
 
+static bool has_no_links(int file)
+{
+    struct statx about;
+    return statx(file, "", AT_EMPTY_PATH, STATX_NLINK, &about) == 0 && about.stx_nlink == 0;
+}
+
 static int open_file(struct volume *volume, uint64_t name, bool create)
 {
     struct folder *folder = (struct folder *)volume;
     char path[FULL_PATH_BYTES];
     if (folder->nameless)
         return open_nameless(folder, name, create);
-    return checked(
-        open(path_of(folder, name, path), O_CLOEXEC | (create ? O_RDWR | O_CREAT | O_EXCL : O_RDONLY), 0600));
+    int file =
+        checked(open(path_of(folder, name, path), O_CLOEXEC | (create ? O_RDWR | O_CREAT | O_EXCL : O_RDONLY), 0600));
+    if (create && file >= 0)
+        folder->counts_links = !has_no_links(file);
+    return file;
 }
 
 static void close_file(struct volume *volume, int file)
@@ -109,9 +119,13 @@ static int truncate_file(struct volume *volume, int file, uint64_t length)
     return checked(ftruncate(file, (off_t)length));
 }
 
+/* What goes into a file that someone has removed would not outlast the process. */
 static int flush(struct volume *volume, int file)
 {
-    return ((struct folder *)volume)->nameless ? 0 : checked(fdatasync(file));
+    const struct folder *folder = (struct folder *)volume;
+    if (folder->nameless)
+        return 0;
+    return folder->counts_links && has_no_links(file) ? -ENOENT : checked(fdatasync(file));
 }
 
 static int flush_names(struct volume *volume)

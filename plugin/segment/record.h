@@ -54,7 +54,7 @@ struct segment_record {
 struct journal_label {
     uint64_t bridge, flow, id;
     uint64_t key, flags, author;
-    uint64_t taken_at_s, expires_at_s, after_id;
+    uint64_t taken_at_ms, expires_at_s, after_id;
 };
 
 struct journal_label label_of(const struct segment_record *record);

@@ -3,13 +3,15 @@
 #include <string.h>
 
 #define EXTENSION_MARK 0x4C
+#define WISH_AGES 0x01
 
 enum {
     FLAG_QOS = 0x03,
     FLAG_RETAIN = 0x04,
     FLAG_WILL = 0x08,
     FLAG_RESTORES = 0x10,
-    FLAGS_KNOWN = 0x1F,
+    FLAG_AGE = 0x20,
+    FLAGS_KNOWN = 0x3F,
 };
 
 static uint64_t reject(struct wire_reader *reader)
@@ -62,6 +64,7 @@ static void get_header(struct wire_reader *reader, struct carried_message *messa
     message->flow = (uint32_t)get(reader, FLOW_NUMBERS - 1);
     message->id = reader->previous.id ^ get_any(reader);
     message->expiry_s = (uint32_t)get(reader, UINT32_MAX);
+    message->age_ms = flags & FLAG_AGE ? (uint32_t)get(reader, UINT32_MAX) : 0;
     message->topic = get_bytes(reader, get(reader, UINT16_MAX));
     if (message->topic.bytes == 0)
         message->topic = reader->previous.topic;
@@ -109,7 +112,7 @@ static const char *parse_hello(struct wire_reader *reader, struct wire_hello *he
         hello->partial[lane].offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
     }
     hello->extended = reader->rest.bytes > 0 && get_any(reader) == EXTENSION_MARK;
-    hello->newest_id = hello->extended ? get_any(reader) : 0;
+    hello->wants_ages = hello->extended && (get_any(reader) & WISH_AGES);
     for (int i = 0; hello->extended && i < WIRE_KNOWN_STREAMS - 1; i++) {
         hello->others[i].stream = get_any(reader);
         hello->others[i].connection = get_any(reader);
@@ -206,11 +209,13 @@ static struct span put_bytes(struct wire_writer *writer, struct span span)
 static void put_header(struct wire_writer *writer, const struct carried_message *message)
 {
     put(writer, (unsigned)(message->qos | (message->retain ? FLAG_RETAIN : 0) | (message->will ? FLAG_WILL : 0) |
-                           (message->restores ? FLAG_RESTORES : 0)));
+                           (message->restores ? FLAG_RESTORES : 0) | (message->age_ms ? FLAG_AGE : 0)));
     put(writer, message->flow);
     put(writer, message->id ^ writer->previous_id);
     writer->previous_id = message->id;
     put(writer, message->expiry_s);
+    if (message->age_ms)
+        put(writer, message->age_ms);
     if (writer->previous_topic.at && writer->previous_topic.bytes == message->topic.bytes &&
         memcmp(writer->previous_topic.at, message->topic.at, message->topic.bytes) == 0) {
         put(writer, 0);
@@ -242,7 +247,7 @@ void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello)
     if (!hello->extended)
         return;
     put(writer, EXTENSION_MARK);
-    put(writer, hello->newest_id);
+    put(writer, hello->wants_ages ? WISH_AGES : 0);
     for (int i = 0; i < WIRE_KNOWN_STREAMS - 1; i++) {
         put(writer, hello->others[i].stream);
         put(writer, hello->others[i].connection);

@@ -62,7 +62,7 @@ struct wire_hello {
     struct wire_position partial[FLOW_LANES];
     /* The first release sends none of the rest. */
     bool extended;
-    uint64_t newest_id; /* No message that waited when the connection began has a higher one */
+    bool wants_ages;
     struct wire_known {
         uint64_t stream, connection;
     } others[WIRE_KNOWN_STREAMS - 1]; /* Further streams that this end has marks for */

@@ -4,6 +4,7 @@ import contextlib
 import math
 import shutil
 import socket
+import time
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_an_edge_that_is_put_back_is_not_taken_for_its_own_future(start_broker, 
         for _ in range(4):
             edge.broker.start()
             assert through_the_end(subscriber_of(cloud), edge.broker) == []
-            edge.broker.stop()
+            edge.broker.kill()
         put_back(tmp_path / "copy", edge.broker.data)
         if cloud_restarts:
             cloud.restart(kill=True)
@@ -106,6 +107,21 @@ def test_a_site_fails_back_and_does_not_get_again_what_both_clouds_were_given(st
     standby.wait_log("up 1 m/#", count=2)
     standby.connect().publish("m/a", commands[0])
     assert through_the_end(pair.subscriber, standby) == [b"only here", commands[0]]
+
+
+def test_a_command_that_is_given_again_at_the_standby_arrives(start_broker, tmp_path):
+    pair = Failover(start_broker, tmp_path)
+    primary, standby = pair.clouds
+    for command in (b"on", b"off"):
+        primary.connect().publish("m/a", command)
+        assert pair.subscriber.receive().payload == command
+    lost = len(pair.site.log_lines("Client local.up .*(disconnected|closed)"))
+    primary.stop()
+    pair.site.wait_log("Client local.up .*(disconnected|closed)", count=lost + 1)
+    time.sleep(0.2)
+    standby.connect().publish("m/a", "on")
+    standby.wait_log("up 1 m/#", count=2)
+    assert through_the_end(pair.subscriber, standby) == [b"on"]
 
 
 def test_marks_are_kept_for_each_far_end(start_broker, tmp_path):

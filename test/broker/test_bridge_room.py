@@ -13,7 +13,7 @@ from broker.bridging import FarEnd, Link, connection, figure, wait_settled
 from broker.harness import BUILD, PacketType, large, wait_until
 from broker.raw_device import RawDevice, Rec
 from broker.sandbox import sandbox
-from broker.watching import Watched
+from broker.watching import Admin, Watched
 
 OUT = "topic m/# out 1"
 
@@ -160,6 +160,41 @@ def test_a_streamed_message_reaches_plugins_and_ordinary_far_ends_whole(start_br
     assert subscriber.receive().payload == large(size=700_000) + b"me"
 
 
+@pytest.mark.parametrize("relayed", [False, True])
+@pytest.mark.parametrize("stuck_bytes", [100_000, 600_000], ids=["little", "lagging"])
+def test_what_a_full_disk_cannot_keep_for_a_dead_site_holds_only_its_own_publisher(
+    make_broker, start_broker, stuck_bytes, relayed
+):
+    cloud = start_broker()
+    subscriber = cloud.connect()
+    subscriber.subscribe("m/#", 1)
+    dead = connection(make_broker().port, "topic dead/# out 1", name="dead")
+    hub = make_broker(f"{connection(cloud.port, OUT)}\n{dead}", memory_budget="8MB")
+    small_disk(hub, "8m")
+    hub.start()
+    hub.wait_log("Bridge up speaks")
+    with contextlib.suppress(OSError), Path(f"/proc/{hub.pid}/root{hub.data}/filler").open("wb", 0) as filler:
+        while filler.write(bytes(4096)):
+            pass
+    held = hub.connect()
+    packet_id = held.send_publish("dead/a", bytes(stuck_bytes * 2))
+    hub.wait_log("Cannot write the bridge journal")
+    if relayed:
+        far = FarEnd(hub)
+        far.connect()
+    for number, payload in enumerate(numbers(3, 100_000), 1):
+        if relayed:
+            far.send_message(number, "m/a", payload)
+            far.wait_settled()
+        else:
+            hub.connect("sensor").publish("m/a", payload)
+    assert payloads(subscriber, 3) == numbers(3, 100_000)
+    with pytest.raises(TimeoutError):
+        held.expect(PacketType.PUBACK, packet_id, timeout_s=0.2)
+    Path(f"/proc/{hub.pid}/root{hub.data}/filler").unlink()
+    held.expect(PacketType.PUBACK, packet_id)
+
+
 def test_a_journal_that_cannot_be_written_starts_and_drains(start_broker, outage, tmp_path):
     link, subscriber = outage
     edge = start_broker(connection(link.port, OUT), spool_dir=tmp_path)
@@ -193,6 +228,28 @@ def test_damage_costs_only_the_damaged_messages(make_broker, outage, tmp_path, r
     arrived = list(iter(lambda: subscriber.receive().payload, b"new"))
     assert 1900 <= len(arrived) < 2000 and arrived == sorted(set(arrived) & set(numbers(2000)))
     assert edge.status()["broker"]["discarded"] == {"damaged": 2000 - len(arrived)}
+
+
+def test_what_is_acknowledged_after_the_files_were_removed_is_kept(start_broker, outage, tmp_path):
+    link, subscriber = outage
+    edge = start_broker(connection(link.port, OUT), spool_dir=tmp_path)
+    edge.connect().publish("m/a", "removed")
+    for path in tmp_path.glob("lanes-*"):
+        path.unlink()
+    edge.connect().publish("m/a", "kept")
+    edge.restart(kill=True)
+    link.up = True
+    assert subscriber.receive().payload == b"kept"
+
+
+def test_a_backup_that_does_not_fit_leaves_nothing_behind(make_broker, tmp_path):
+    edge, folder = make_broker(connection(make_broker().port, OUT), spool_dir=tmp_path / "spool"), tmp_path / "stick"
+    folder.mkdir()
+    sandbox(edge, "--mount", f"mount -t tmpfs -o size=1m stick {folder}")
+    Watched(edge)
+    publish_all(edge.connect(), numbers(20, 100_000))
+    assert "No space" in Admin(edge).ask("backup", path=str(folder))["error"]
+    assert list(Path(f"/proc/{edge.pid}/root{folder}").iterdir()) == []
 
 
 def test_qos_0_is_not_stored_for_a_far_end_that_never_answers(start_broker, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shutil
 
 import pytest
 
@@ -138,3 +139,28 @@ def test_the_ends_are_upgraded_one_by_one_with_messages_under_way(make_broker, r
             subscriber = sink.broker.connect("kept", clean=False)
             assert payloads_through_the_end(subscriber, source, f"{way}/data") == sent
             assert figure(source, "resets_total") == 0
+
+
+def test_an_upgraded_edge_can_be_put_back_though_the_released_cloud_has_restarted(start_broker, release, tmp_path):
+    """Such a cloud cannot show the rewind, so the ids must still follow the clock."""
+    cloud = start_broker(persistence="builtin", **release)
+    edge = start_broker(connection(cloud.port, "topic up/# out 1"), spool_dir=tmp_path / "spool", **release)
+
+    def cross(payload):
+        subscriber = cloud.connect()
+        subscriber.subscribe("up/#", 1)
+        edge.connect().publish("up/data", payload)
+        list(iter(lambda: subscriber.receive().payload, payload))
+        edge.stop()
+
+    cross(b"released")
+    edge.released = False
+    edge.start()
+    cross(b"upgraded")
+    shutil.copytree(tmp_path / "spool", tmp_path / "copy")
+    edge.start()
+    cross(b"undone")
+    cloud.restart()
+    edge.options["spool_dir"] = tmp_path / "copy"
+    edge.start()
+    cross(b"new")

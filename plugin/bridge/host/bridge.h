@@ -18,11 +18,12 @@
 struct connection {
     bool agreed, hello_sent, hello_received;
     uint64_t number;
-    uint64_t newest_id, far_newest_id; /* As in the HELLOs */
-    int address;                       /* Which of several it goes to, or -1 */
-    uint32_t flow;                     /* Of the message that is being published */
-    bool rewound;                      /* It is about to be closed, for a new stream to begin */
-    bool republishing;                 /* Retained messages that a restart here has lost */
+    int64_t began_at_ms; /* Since 1970 */
+    bool tells_ages;
+    int address;       /* Which of several it goes to, or -1 */
+    uint32_t flow;     /* Of the message that is being published */
+    bool rewound;      /* It is about to be closed, for a new stream to begin */
+    bool republishing; /* Retained messages that a restart here has lost */
     instant_t starved_at;
     instant_t heard_at, acked_at, data_at;
     uint64_t socket_acked_bytes;
@@ -65,6 +66,8 @@ struct bridge {
     struct session *fullest; /* Of those that keep up with its messages */
     struct hold *holds;
     struct echo *echoes;
+    instant_t called_at;  /* When the last CONNECT was made */
+    instant_t parted_at;  /* When the last connection that got as far as a HELLO ended */
     uint64_t needed_work; /* The journal's group that has the marks of all that has been received */
     uint64_t settling_work, settling_commit, settling_frame;
     struct bridge *settling_prev, *settling_next;

@@ -38,6 +38,7 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     struct bridge *bridge = bridge_for(lanes, client);
     if (!bridge)
         return;
+    bridge->called_at = lanes_read_clock(lanes);
     /* What a clean session was given during an attempt that failed has gone with that attempt. */
     if (!received && terms.clean_start)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
@@ -83,7 +84,7 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     bridge->connection = (struct connection){
         .agreed = agreed,
         .number = journal_new_connection(lanes->scribe->journal),
-        .newest_id = journal_new_id(lanes->scribe->journal),
+        .began_at_ms = calendar_ms(),
         .address = place.address_count > 1 ? place.address : -1,
         .heard_at = lanes->now,
     };
@@ -103,6 +104,8 @@ void connection_ends(struct session *session)
         return;
     bridge->outlet.keeper.outbox.online = false;
     bridge->offline_at = session->lanes->now;
+    if (bridge->connection.hello_received)
+        bridge->parted_at = lanes_read_clock(session->lanes);
     bridge->connection = (struct connection){0};
     room_forget(bridge, NULL);
     if (bridge->outlet.keep_s == 0)
@@ -130,7 +133,7 @@ static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
         return "it has marks from another past of this journal";
     }
     bridge->connection.hello_received = true;
-    bridge->connection.far_newest_id = hello.newest_id;
+    bridge->connection.tells_ages = hello.wants_ages;
 
     uint64_t last_stream = bridge->receiver.known->stream;
     if (hello.stream != last_stream)
@@ -198,7 +201,7 @@ static void put_hello(struct bridge *bridge, struct wire_writer *writer)
         .packet_max_bytes = packet_max_bytes ? packet_max_bytes : WIRE_PAYLOAD_MAX_BYTES,
         .room = room_for_sender(bridge),
         .extended = true,
-        .newest_id = bridge->connection.newest_id,
+        .wants_ages = bridge->connection.address >= 0,
     };
     receiver_greet(&bridge->receiver, &hello);
     wire_put_hello(writer, &hello);

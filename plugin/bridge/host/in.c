@@ -65,6 +65,15 @@ static bool is_retained_here(const struct bridge *bridge, const struct carried_m
     return mosquitto_client_retained(bridge->outlet.session->client, topic_of(message));
 }
 
+/* What a far end took after this bridge had left the last one is no copy of something from there. */
+static bool is_echo(struct bridge *bridge, const struct carried_message *message)
+{
+    instant_t taken_at = bridge->called_at - message->age_ms * MILLISECOND;
+    struct hearing hearing = {bridge->receiver.known->stream, bridge->connection.address, bridge->outlet.lanes->now,
+                              message->age_ms && taken_at <= bridge->parted_at ? taken_at : NEVER};
+    return echoes_hear(&bridge->echoes, bridge->receiver.purse, message, &hearing);
+}
+
 static uint8_t on_publish(void *context, const struct carried_message *message)
 {
     struct bridge *bridge = context;
@@ -77,9 +86,7 @@ static uint8_t on_publish(void *context, const struct carried_message *message)
         return RECEIVER_FAILED;
     if (message->restores && is_retained_here(bridge, message))
         return VERDICT_DUPLICATE;
-    if (connection->address >= 0 &&
-        echoes_hear(&bridge->echoes, bridge->receiver.purse, message, bridge->receiver.known->stream,
-                    connection->address, message->id <= connection->far_newest_id))
+    if (connection->address >= 0 && is_echo(bridge, message))
         return VERDICT_DUPLICATE;
     connection->published = bridge->has_unsettled_messages = true;
     connection->flow = message->flow;
@@ -165,10 +172,10 @@ static void settle(struct bridge *bridge)
 {
     struct bridges *bridges = bridge->outlet.lanes->bridges;
     struct receiver *receiver = &bridge->receiver;
-    const struct session *session = bridge->outlet.session;
+    struct session *session = bridge->outlet.session;
     const struct journal_status *status = journal_status(bridges->lanes->scribe->journal);
-    if (bridge->settling_prev && status->worked >= bridge->settling_work &&
-        status->committed >= bridge->settling_commit) {
+    uint64_t committed = session ? acks_commit_of(session) : status->committed;
+    if (bridge->settling_prev && status->worked >= bridge->settling_work && committed >= bridge->settling_commit) {
         receiver_settle(receiver, bridge->settling_frame, bridges->lanes->now);
         DL_DELETE2(bridges->settling, bridge, settling_prev, settling_next);
         bridge->settling_prev = NULL;
@@ -181,7 +188,7 @@ static void settle(struct bridge *bridge)
     bridge->settling_work = bridge->needed_work;
     bridge->settling_commit = session ? session->memory->awaited_commit : bridges->lanes->outlets->synced_commit;
     bridge->settling_frame = receiver->received;
-    if (status->worked >= bridge->settling_work && status->committed >= bridge->settling_commit)
+    if (status->worked >= bridge->settling_work && committed >= bridge->settling_commit)
         receiver_settle(receiver, receiver->received, bridges->lanes->now);
     else
         DL_APPEND2(bridges->settling, bridge, settling_prev, settling_next);

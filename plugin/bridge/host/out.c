@@ -63,6 +63,8 @@ static enum fate prepare(void *context, const struct parcel *parcel, struct outg
     if (fate != FATE_DELIVERED)
         return fate;
     message->will = parcel->after_id != 0;
+    if (bridge->connection.tells_ages && parcel->taken_at_ms && parcel->taken_at_ms < bridge->connection.began_at_ms)
+        message->age_ms = (uint32_t)earlier(bridge->connection.began_at_ms - parcel->taken_at_ms, UINT32_MAX);
     if (parcel->expires_at_s)
         message->expiry_s = (uint32_t)later(parcel->expires_at_s - time(NULL), 1);
 

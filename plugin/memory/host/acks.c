@@ -2,9 +2,30 @@
  *
  * An ack leaves once no reason holds it or one before it. A connection's withheld acks end with it: the client resends.
  */
+#include <stdlib.h>
 #include <utlist.h>
 
 #include "memory/host/private.h"
+
+static int compare_authors(const void *a, const void *b)
+{
+    const uint32_t *left = a, *right = b;
+    return (*left > *right) - (*left < *right);
+}
+
+uint64_t acks_commit_of(struct session *publisher)
+{
+    const struct memory *memory = publisher->lanes->memory;
+    const struct unwritten *unwritten = &memory->unwritten;
+    struct memory_part *own = publisher->memory;
+    own->committed = most(own->committed, memory->committed);
+    if (unwritten->commit > own->committed) {
+        uint32_t author = author_of(order_hash(session_id(publisher)));
+        if (!bsearch(&author, unwritten->authors, unwritten->count, sizeof(author), compare_authors))
+            own->committed = unwritten->commit;
+    }
+    return own->committed;
+}
 
 int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_code)
 {
@@ -22,7 +43,7 @@ int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_
      * past which it loses those of an MQTT 3 client. */
     bool held =
         command == CMD_PUBREC ? own->gated_pubrecs > 0 : own->gate.count > 0 || pressure_withholds_acks(&own->pressure);
-    if (!held && !own->refused && own->awaited_commit <= memory->committed)
+    if (!held && !own->refused && own->awaited_commit <= acks_commit_of(publisher))
         return MOSQ_ERR_PLUGIN_DEFER;
 
     if (!ack_gate_push(&own->gate, (struct ack){own->awaited_commit, packet_id, command, reason_code}))
@@ -51,7 +72,7 @@ void acks_forget(struct session *publisher)
 void acks_send(struct session *publisher, uint32_t most)
 {
     struct ack_gate *gate = &publisher->memory->gate;
-    for (const struct ack *ack; most > 0 && (ack = ack_gate_next(gate, publisher->lanes->memory->committed)); most--) {
+    for (const struct ack *ack; most > 0 && (ack = ack_gate_next(gate, acks_commit_of(publisher))); most--) {
         if (mosquitto_client_send_ack(publisher->client, ack->command, ack->packet_id, ack->reason_code) ==
             MOSQ_ERR_NOMEM)
             break;
@@ -79,4 +100,16 @@ void acks_committed(struct lanes *lanes, uint64_t commit)
             acks_send(own->session, UINT32_MAX);
         pausing_update(own->session);
     }
+}
+
+void acks_pass_unwritten(struct lanes *lanes, struct unwritten unwritten)
+{
+    struct memory *memory = lanes->memory;
+    free(memory->unwritten.authors);
+    memory->unwritten = unwritten;
+    if (!unwritten.authors)
+        return;
+    qsort(unwritten.authors, unwritten.count, sizeof(*unwritten.authors), compare_authors);
+    pausing_review_soon(memory);
+    acks_committed(lanes, memory->committed);
 }

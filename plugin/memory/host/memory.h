@@ -46,6 +46,7 @@ struct memory_part {
     struct ack_gate gate;
     uint64_t awaited_commit;
     uint64_t read_after_commit;
+    uint64_t committed; /* May be ahead of the journal's */
     uint32_t gated_pubrecs;
 
     /* Signs of life */
@@ -68,6 +69,13 @@ struct retaining {
 struct payload_list {
     struct payload *first;
     uint64_t bytes;
+};
+
+/* While the journal cannot write some messages: whose they are. All others' are safe up to `commit`. */
+struct unwritten {
+    uint64_t commit;
+    uint32_t *authors; /* From malloc() */
+    size_t count;
 };
 
 struct memory {
@@ -99,6 +107,7 @@ struct memory {
 
     struct memory_part *readers, *held, *gates;
     uint64_t committed;
+    struct unwritten unwritten;
     uint64_t held_count, stalled_count;
     bool backlog_can_drain; /* A connected subscriber is behind, as of the last tick */
     instant_t next_shed_at;
@@ -170,11 +179,15 @@ bool memory_is_paused(const struct session *publisher);
 /* Pauses the publisher until this bridge has room again, which the second call says. */
 void memory_pause_for_bridge(struct session *publisher, const void *bridge);
 void memory_resume_for_bridge(struct memory *memory, const void *bridge);
-/* Stops reading from the connected publisher until this commit is on disk. */
-void memory_pause_for_commit(struct session *publisher, uint64_t commit);
+/* Stops reading from the connected publisher until its next commit. */
+void memory_pause_for_commit(struct session *publisher);
 /* Holds the publisher's acks from now on, until this commit is on disk. Commit numbers start at 1 and grow.
  * A message is queued for its subscribers just before its PUBACK, or at QoS 2 just before its PUBCOMP. */
 void acks_await_commit(struct session *publisher, uint64_t commit);
+/* Up to this commit, the journal has all of this publisher's messages or no longer needs them. */
+uint64_t acks_commit_of(struct session *publisher);
+/* Takes over the authors, and lets go the acks of all other publishers. */
+void acks_pass_unwritten(struct lanes *lanes, struct unwritten unwritten);
 /* What the journal now takes of spool_limit. */
 void memory_set_journal_bytes(struct memory *memory, uint64_t bytes);
 

@@ -166,6 +166,7 @@ static int start(struct lanes *lanes)
 
 static void stop(struct lanes *lanes)
 {
+    free(lanes->memory->unwritten.authors);
     runs_close(&lanes->memory->runs);
     if (lanes->memory->spool)
         spool_close(lanes->memory->spool);

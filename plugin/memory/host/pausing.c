@@ -32,7 +32,7 @@ void pausing_update(struct session *publisher)
     struct memory *memory = lanes->memory;
     struct memory_part *own = publisher->memory;
     pressure_set(&own->pressure, CAUSE_ACKS, own->gate.count > UINT16_MAX);
-    pressure_set(&own->pressure, CAUSE_JOURNAL, own->read_after_commit > memory->committed);
+    pressure_set(&own->pressure, CAUSE_JOURNAL, own->read_after_commit > acks_commit_of(publisher));
     if (pressure_stops_reading(&own->pressure) != (own->not_read_since != 0)) {
         own->not_read_since = own->not_read_since ? 0 : lanes->now;
         mosquitto_client_pause_reading(publisher->client, own->not_read_since != 0);
@@ -131,9 +131,9 @@ void memory_resume_for_bridge(struct memory *memory, const void *bridge)
     pausing_review_soon(memory);
 }
 
-void memory_pause_for_commit(struct session *publisher, uint64_t commit)
+void memory_pause_for_commit(struct session *publisher)
 {
-    publisher->memory->read_after_commit = commit;
+    publisher->memory->read_after_commit = acks_commit_of(publisher) + 1;
     pausing_update(publisher);
 }
 

@@ -204,9 +204,26 @@ static void release_body(struct lanes *lanes)
     body_release(lanes->publish.body);
 }
 
+/* A message that a full disk cannot take may wait long for its bridge, and must hold up no publisher but its own. */
+static void pass_unwritten(struct lanes *lanes, uint64_t commit)
+{
+    (void)commit;
+    const struct journal_step *puts = journal_unwritten(lanes->scribe->journal);
+    size_t count = 0;
+    for (const struct journal_step *put = puts; put; put = put->next)
+        count++;
+    struct unwritten unwritten = {.authors = count ? malloc(count * sizeof(uint32_t)) : NULL};
+    for (const struct journal_step *put = unwritten.authors ? puts : NULL; put; put = put->next)
+        if (put == puts || put->label.author != put->prev->label.author)
+            unwritten.authors[unwritten.count++] = (uint32_t)put->label.author;
+    unwritten.commit = unwritten.authors ? journal_status(lanes->scribe->journal)->worked : 0;
+    acks_pass_unwritten(lanes, unwritten);
+}
+
 const struct module outbox_module = {
     .state = SLOT(lanes, outlets),
     .options = outbox_options,
     .published = release_body,
+    .committed = pass_unwritten,
     .subscribes = subscriptions_change,
 };

@@ -105,7 +105,7 @@ static void hold_publisher(struct lanes *lanes, const struct mosquitto_base_msg 
     if (durable && publisher)
         acks_await_commit(publisher, status->gathering);
     if (lags && publisher)
-        memory_pause_for_commit(publisher, status->committed + 1);
+        memory_pause_for_commit(publisher);
 }
 
 static void add(struct outlet *outlet, const struct mosquitto_entry_info *info)
@@ -115,8 +115,9 @@ static void add(struct outlet *outlet, const struct mosquitto_entry_info *info)
     uint64_t id = journal_new_id(outlet->lanes->scribe->journal);
     struct parcel *parcel = parcel_new(&(struct parcel){
         id, info->is_will ? id - 1 : 0, msg->expiry_time, body_for(outlet, msg),
-        .author = (uint32_t)class_of(outlet->lanes, msg)->key.publisher | 1, .qos = info->qos, .retain = info->retain,
-        .restores = info->on_subscribe && outlet->restores_retained && outlet_is_source_of(outlet, msg)});
+        .author = author_of(class_of(outlet->lanes, msg)->key.publisher), .qos = info->qos, .retain = info->retain,
+        .restores = info->on_subscribe && outlet->restores_retained && outlet_is_source_of(outlet, msg),
+        .taken_at_ms = calendar_ms()});
     if (!parcel) {
         outlet_count_discards(outlet, DISCARD_NO_MEMORY, 1);
         return;
