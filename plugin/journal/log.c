@@ -326,7 +326,7 @@ void log_roll(struct store *store)
     uint64_t count = (store->last_name >> NAME_RANDOM_BITS) + 1;
     struct segment *head = segment_add(store, count << NAME_RANDOM_BITS | store->random >> (64 - NAME_RANDOM_BITS), 0);
     store->error = head ? open_segment(store, head, true) : ENOMEM;
-    store->has_head = !store->error;
+    store->has_head = head && head->file;
     if (is_writing(store))
         log_facts(store);
     log_flush(store);
