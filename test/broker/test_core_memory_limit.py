@@ -8,6 +8,11 @@ import pytest
 LIMIT_BYTES = 2_000_000
 
 
+def options_for(plugin):
+    """An automatic budget would keep the broker from ever reaching the limit."""
+    return {"plugin": plugin} | ({"memory_budget": "64MB"} if plugin else {})
+
+
 def fill(broker, topic_of, retain=False):
     """Publishes ever smaller messages until even the smallest is refused. Returns the accepted ones' topics."""
     accepted, numbers = [], itertools.count()
@@ -23,7 +28,7 @@ def fill(broker, topic_of, retain=False):
 
 @pytest.mark.parametrize("plugin", ["default", None])
 def test_subscribers_can_come_back_and_drain_a_full_broker(start_broker, plugin):
-    broker = start_broker(f"memory_limit {LIMIT_BYTES}\nmax_queued_messages 0", plugin=plugin)
+    broker = start_broker(f"memory_limit {LIMIT_BYTES}\nmax_queued_messages 0", **options_for(plugin))
     for name in range(5):
         away = broker.connect(f"away{name}", clean=False)
         away.subscribe("m/#")

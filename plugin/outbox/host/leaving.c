@@ -93,11 +93,16 @@ void outlet_count_unsent(struct outlet *outlet, const struct parcel *parcel, enu
         outlet_forget_retained(outlet, entry);
 }
 
+static bool is_large(const struct session *session, const struct parcel *parcel)
+{
+    return parcel->body->bytes > session->lanes->sched->options.rules.threshold_bytes;
+}
+
 static bool session_wants_more(const struct session *session, const struct parcel *parcel)
 {
     struct tally waiting = session_waiting(session);
     struct session_limits limits = session_limits(session);
-    return waiting.messages < HAND_BACK_MESSAGES && waiting.bytes < HAND_BACK_BYTES &&
+    return waiting.messages < HAND_BACK_MESSAGES && (waiting.bytes < HAND_BACK_BYTES || !is_large(session, parcel)) &&
            allowance_place(&session->sched->allowance, &limits, parcel->qos > 0) != ACCOUNT_REFUSED;
 }
 
@@ -133,19 +138,29 @@ static bool hand_back_one(struct outlet *outlet, struct parcel *parcel)
     return true;
 }
 
-static struct parcel *next_to_hand_back(struct outbox *outbox)
+/* The session can put a small message first only once it has it, so the next few flows are searched for one. */
+static struct parcel *next_to_hand_back(struct outlet *outlet)
 {
+    struct outbox *outbox = &outlet->keeper.outbox;
     outbox_unpark(outbox, FLOW_LIVE);
     outbox_unpark(outbox, FLOW_BULK);
     struct parcel *live = outbox_peek(outbox, FLOW_LIVE);
-    return live ? live : outbox_peek(outbox, FLOW_BULK);
+    if (live)
+        return live;
+    struct parcel *first = outbox_peek(outbox, FLOW_BULK), *parcel = first;
+    for (int i = 0; parcel && is_large(outlet->session, parcel) && i < HAND_BACK_MESSAGES; i++) {
+        outbox_end_turn(outbox, FLOW_BULK);
+        if ((parcel = outbox_peek(outbox, FLOW_BULK)) == first)
+            break;
+    }
+    return parcel;
 }
 
 bool outlet_hand_back(struct outlet *outlet)
 {
     struct outbox *outbox = &outlet->keeper.outbox;
     int count = 0;
-    for (struct parcel *parcel; count < HAND_BACK_MESSAGES && (parcel = next_to_hand_back(outbox)) &&
+    for (struct parcel *parcel; count < HAND_BACK_MESSAGES && (parcel = next_to_hand_back(outlet)) &&
                                 session_wants_more(outlet->session, parcel) && hand_back_one(outlet, parcel);
          count++)
         outbox_end_turn(outbox, FLOW_BULK);
