@@ -49,7 +49,7 @@ def test_subscribers_can_come_back_and_drain_a_full_broker(start_broker, plugin)
 @pytest.mark.parametrize("plugin", ["default", None])
 @pytest.mark.parametrize("levels", [1, 6, 150])
 def test_retained_messages_that_fill_the_broker_can_be_cleared(start_broker, plugin, levels):
-    broker = start_broker(f"memory_limit {LIMIT_BYTES}", plugin=plugin)
+    broker = start_broker(f"memory_limit {LIMIT_BYTES}", **options_for(plugin))
     accepted = fill(broker, lambda number: f"r/{number}" + "/x" * levels, retain=True)
     client = broker.connect()
     for topic in accepted:
@@ -61,7 +61,7 @@ def test_retained_messages_that_fill_the_broker_can_be_cleared(start_broker, plu
 
 @pytest.mark.parametrize("plugin", ["default", None])
 def test_subscriptions_that_reach_the_limit_cost_only_their_client(start_broker, plugin):
-    broker = start_broker(f"memory_limit {LIMIT_BYTES}", plugin=plugin)
+    broker = start_broker(f"memory_limit {LIMIT_BYTES}", **options_for(plugin))
     bystander = broker.connect()
     bystander.subscribe("t")
     for attempt in range(5):
