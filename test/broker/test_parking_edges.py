@@ -184,3 +184,16 @@ def test_properties_and_overlapping_subscriptions_are_saved_from_runs(start_brok
     got = come_back(broker, version=5).receive_many(3002)[3000:]
     assert sorted(each.properties.pop("SubscriptionIdentifier") for each in got) == [[1], [2]]
     assert [(each.payload, each.qos, each.properties) for each in got] == [(b"text", 2, properties)] * 2
+
+
+def test_wide_windows_of_retained_messages_stay_within_the_reserve(make_broker):
+    watched = Watched(make_broker("max_inflight_messages 2000", memory_budget="2MB"))
+    numbers = range(1500)
+    bulk.publish(watched.broker.connect(version=4), numbers, lambda number: f"r/{number}", 20, retain=True)
+    readers = [watched.broker.connect(version=4) for _ in range(400)]
+    for reader in readers:
+        reader.subscribe("r/#", 1)
+    # Their windows would take 86 MB, and the budget's first allowance ends at 26 MB.
+    assert watched.metrics()["lanes_memory_used_bytes"] < 28 << 20
+    for reader in (readers[-1], readers[0]):
+        bulk.expect(reader, numbers)

@@ -15,7 +15,8 @@ static bool wants_more(const struct session *session, uint64_t count)
     const struct memory *memory = session->lanes->memory;
     bool small_follow = session->sched->parked[LANE_SMALL].messages > 0 || session->parking->cursors > 0;
     uint64_t record_bytes = memory->record_bytes + memory->tie_bytes;
-    if (queued_messages(session) == 0)
+    /* One message is always let through. Wide windows take memory too, so the next may have to wait for its ack. */
+    if (queued_messages(session) == 0 && session->memory->backlog_count <= session_waiting(session).messages)
         return true;
     if (memory_used(memory) >= memory_intake_limit(memory))
         return false;
