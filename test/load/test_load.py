@@ -45,7 +45,9 @@ def test_many_clients_subscribe_at_once_to_many_retained_messages(start_limited,
     numbers = range(20_000)
     bulk.publish(broker.connect(version=4), numbers, lambda number: f"r/{number}", 20, retain=True)
     readers = [subscriber(broker, f"r{number}", "r/#", version=4, clean=not stored) for number in range(100 * TIMES)]
-    for reader in readers[:: TIMES * 5]:
+    still_serves(broker)
+    # What persistence must store is queued at once, so at a larger size the later ones may find no room.
+    for reader in readers[:100:5] if stored else readers[:: TIMES * 5]:
         bulk.expect(reader, numbers)
 
 
