@@ -35,6 +35,7 @@ static void list(struct run *run)
 
 static void unlist(struct run *run)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds it
     DL_DELETE(run->runs->unwritten, run);
     run->runs->unwritten_bytes -= run->capacity;
     run->prev = NULL;

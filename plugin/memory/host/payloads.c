@@ -55,9 +55,10 @@ static struct payload_list *list_for(struct memory *memory, struct payload *payl
 
 static void unlist(struct memory *memory, struct payload *payload)
 {
-    DL_DELETE(list_for(memory, payload)->first, payload);
+    struct payload_list *from = list_for(memory, payload);
+    DL_DELETE(from->first, payload); // NOLINT(clang-analyzer-core.NullDereference): the list holds it
     payload->prev = NULL;
-    list_for(memory, payload)->bytes -= message_of(payload)->payloadlen;
+    from->bytes -= message_of(payload)->payloadlen;
 }
 
 static void list(struct memory *memory, struct payload *payload)

@@ -15,7 +15,8 @@
 
 static uint64_t share_bytes(const struct lanes *lanes)
 {
-    return scribe_limit_bytes(lanes->scribe) / PROMISED_PART / HASH_CNT(by_id, lanes->outlets->by_id);
+    uint64_t count = HASH_CNT(by_id, lanes->outlets->by_id);
+    return scribe_limit_bytes(lanes->scribe) / PROMISED_PART / (count ? count : 1);
 }
 
 static uint64_t promised_bytes(struct lanes *lanes)
