@@ -29,11 +29,11 @@ struct disk {
     struct volume volume;
     uint64_t *seed;
     struct disk_file files[DISK_FILES];
-    int file_count;
-    bool full; /* Others have taken all but `spare_bytes` */
     uint64_t spare_bytes, reserved_bytes;
-    bool writes_fail, flushes_fail, reads_fail;
+    int file_count;
     int changes_left; /* Before the process dies; 0 for no end */
+    bool full;        /* Others have taken all but `spare_bytes` */
+    bool writes_fail, flushes_fail, reads_fail;
     bool dead;
 };
 
