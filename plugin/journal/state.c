@@ -54,16 +54,14 @@ struct fact *fact_find(const struct store *store, uint64_t bridge, uint64_t kind
 {
     const uint64_t wanted[] = {bridge, kind, key};
     struct fact *fact;
-    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads the integers byte by byte
-    HASH_FIND(hh, store->facts, wanted, FACT_KEY_BYTES, fact);
+    HASH_FIND(hh, store->facts, wanted, FACT_KEY_BYTES, fact); // NOLINT(clang-analyzer-core.Undef*): bytewise hash
     return fact;
 }
 
 static void free_fact(struct store *store, struct account *account, struct fact *fact)
 {
     HASH_DELETE(hh, store->facts, fact); // NOLINT(clang-analyzer-core.NullDereference): the table holds this fact
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds it
-    DL_DELETE(account->facts, fact);
+    DL_DELETE(account->facts, fact);     // NOLINT(clang-analyzer-core.NullDereference): the list holds it
     release(store, fact, sizeof(*fact) + fact->length + 1);
     if (!account->facts)
         account_touch(store, account);
@@ -119,8 +117,7 @@ struct chain *chain_find(const struct store *store, uint64_t bridge, uint64_t fl
 {
     const uint64_t wanted[] = {bridge, flow};
     struct chain *chain;
-    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads the integers byte by byte
-    HASH_FIND(hh, store->chains, wanted, CHAIN_KEY_BYTES, chain);
+    HASH_FIND(hh, store->chains, wanted, CHAIN_KEY_BYTES, chain); // NOLINT(clang-analyzer-core.Undef*): bytewise hash
     return chain;
 }
 
