@@ -50,8 +50,14 @@ def apply(scenario: Scenario, network: Network, now_s: float) -> None:
         for wire in network.wires[name]:
             wire.apply(wanted)
             wire.set_outage(any(change.outage for change in active))
-            if any(change.reset and _age_s(change, now_s) < 2 * _MARGIN_S for change in active):
-                wire.reset_connections()
+            wire.set_udp_blocked(any(change.block_udp for change in active))
+            for change in (change for change in active if _age_s(change, now_s) < 2 * _MARGIN_S):
+                if change.new_address == "host":
+                    wire.move_site()
+                if change.new_address == "nat":
+                    wire.move_gateway()
+                if change.reset:
+                    wire.reset_connections()
 
 
 def play(scenario: Scenario, network: Network, zero_s: float, ended: threading.Event) -> float:

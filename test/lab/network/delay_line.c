@@ -3,9 +3,10 @@
  *     lanes-delay tun|tap SEED FROM_NAMESPACE FROM_DEVICE TO_NAMESPACE TO_DEVICE
  *
  * It prints "ready" once both devices exist. They vanish when standard input closes. Each line of standard input
- * sets one direction (0 is FROM to TO): "DIRECTION DELAY_S LOSS_AFTER_PASS LOSS_AFTER_LOSS". The last two are the
- * probabilities of Gilbert's model; equal values give independent losses. The line "?" asks for "PACKETS LATE": how
- * many it has carried, and how many of those a busy machine made late. */
+ * sets one direction (0 is FROM to TO): "DIRECTION DELAY_S LOSS_AFTER_PASS LOSS_AFTER_LOSS JITTER_S BURST_S". The two
+ * losses are the probabilities of Gilbert's model; equal values give independent losses. With BURST_S they apply to
+ * spells of that length, not to packets. The line "?" asks for "PACKETS LATE": how many it has carried, and how many
+ * of those a busy machine made late. */
 #include "../load/support.h"
 
 #include <fcntl.h>
@@ -41,6 +42,8 @@ struct direction {
     int64_t delay_ns;
     double loss_after_pass, loss_after_loss;
     bool lost_last;
+    int64_t burst_ns, spell_ends_ns;
+    int64_t jitter_ns, extra_delay_ns, extra_delay_ends_ns;
     uint64_t random_state;
     struct packet *head, *tail;
     size_t queued, carried, late;
@@ -57,11 +60,29 @@ static int open_device(const char *kind, const char *namespace_path, const char 
     return fd;
 }
 
-static bool loses_next(struct direction *way)
+static double draw(struct direction *way)
 {
-    double draw = (double)(next_random(&way->random_state) >> 11) / (double)(1ULL << 53);
-    way->lost_last = draw < (way->lost_last ? way->loss_after_loss : way->loss_after_pass);
+    return (double)(next_random(&way->random_state) >> 11) / (double)(1ULL << 53);
+}
+
+static bool loses_next(struct direction *way, int64_t now_ns)
+{
+    if (now_ns >= way->spell_ends_ns) {
+        way->lost_last = draw(way) < (way->lost_last ? way->loss_after_loss : way->loss_after_pass);
+        way->spell_ends_ns = now_ns + way->burst_ns;
+    }
     return way->lost_last;
+}
+
+/* Packets keep their order, as on a radio link. So a draw lasts a while: with one for each packet, a busy link would
+ * always have the longest delay. */
+static int64_t next_due_ns(struct direction *way, int64_t now_ns)
+{
+    if (way->jitter_ns && now_ns >= way->extra_delay_ends_ns) {
+        way->extra_delay_ns = (int64_t)(draw(way) * (double)way->jitter_ns);
+        way->extra_delay_ends_ns = now_ns + way->jitter_ns;
+    }
+    return later(now_ns + way->delay_ns + way->extra_delay_ns, way->head ? way->tail->due_ns : 0);
 }
 
 static void take_packets(struct direction *way)
@@ -71,10 +92,11 @@ static void take_packets(struct direction *way)
         ssize_t length = read(way->from_fd, bytes, sizeof bytes);
         if (length <= 0)
             return;
-        if (loses_next(way) || way->queued == QUEUE_MAX_PACKETS)
+        int64_t now_ns = monotonic_ns();
+        if (loses_next(way, now_ns) || way->queued == QUEUE_MAX_PACKETS)
             continue;
         struct packet *packet = allocate(1, sizeof *packet + (size_t)length);
-        packet->due_ns = monotonic_ns() + way->delay_ns;
+        packet->due_ns = next_due_ns(way, now_ns);
         packet->length = (size_t)length;
         memcpy(packet->bytes, bytes, packet->length);
         if (way->head)
@@ -117,6 +139,10 @@ static bool read_command(struct direction ways[2])
     way->delay_ns = (int64_t)(strtod(rest, &rest) * NS_PER_S);
     way->loss_after_pass = strtod(rest, &rest);
     way->loss_after_loss = strtod(rest, &rest);
+    way->jitter_ns = (int64_t)(strtod(rest, &rest) * NS_PER_S);
+    way->burst_ns = (int64_t)(strtod(rest, &rest) * NS_PER_S);
+    way->extra_delay_ns = earlier(way->extra_delay_ns, way->jitter_ns);
+    way->spell_ends_ns = 0;
     return true;
 }
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from lab import LabError
-from lab.network.shaping import DelayLine, has_netem, shape
+from lab.network.shaping import DelayLine, can_use_netem, shape
 from lab.network.system import Namespace, Trees, namespace
 from lab.settings.link import Shape
 from lab.settings.scenario import Scenario
@@ -25,6 +25,14 @@ TUN_QUEUE_PACKETS = 10_000
 OUTAGE_RULES = """table ip outage {
     chain forward { type filter hook forward priority 0; meta l4proto tcp reject with tcp reset; drop; }
 }"""
+NO_UDP_RULES = "table ip no_udp { chain forward { type filter hook forward priority 0; meta l4proto udp drop; }; }"
+# Translates with no memory of connections, so that those in progress move too. What still comes for another address
+# is dropped.
+TRANSLATION_RULES = """table ip moved; delete table ip moved; table ip moved {{
+    chain down {{ type filter hook prerouting priority raw; iifname != {device} accept;
+        ip daddr {outer} ip daddr set {inner} accept; ip daddr {{ {inner}, {pool} }} drop; }};
+    chain up {{ type filter hook postrouting priority raw; oifname {device} ip saddr {inner} ip saddr set {outer}; }};
+}}"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,9 @@ class Wire:
     device: str
     delay_line: DelayLine | None
     is_out: bool = False
+    blocks_udp: bool = False
+    site_moves: int = 0
+    gateway_moves: int = 0
 
     def apply(self, wanted: Shape) -> None:
         shape(self.core, self.device, wanted.down, with_netem=not self.delay_line)
@@ -57,6 +68,22 @@ class Wire:
     def reset_connections(self) -> None:
         self.site.namespace.run("ss", "--kill", "--tcp", "--numeric", "not", "dst", "127.0.0.0/8")
 
+    def _address(self, subnet: int, moves: int) -> str:
+        return f"{self.site.address.rsplit('.', 2)[0]}.{subnet}.{2 + moves % 250}"
+
+    def move_site(self) -> None:
+        """The host loses its address and gets another, as from a new lease."""
+        old, new = self._address(1, self.site_moves), self._address(1, self.site_moves + 1)
+        self.site_moves += 1
+        self.site.namespace.ip(f"address add {new}/24 dev eth0", f"address delete {old}/24 dev eth0")
+
+    def move_gateway(self) -> None:
+        """The host is seen under another address and is not told, as behind a carrier's NAT."""
+        self.gateway_moves += 1
+        inner, outer = self._address(1, self.site_moves), self._address(2, self.gateway_moves)
+        rules = TRANSLATION_RULES.format(device=self.device, inner=inner, outer=outer, pool=f"{outer}/24")
+        self.gateway.run("nft", "-f", "-", script=rules)
+
     def set_outage(self, is_out: bool) -> None:
         """Connections are refused, not ignored, so that TCP's back-off does not decide when the outage ends."""
         if is_out and not self.is_out:
@@ -65,6 +92,13 @@ class Wire:
         elif self.is_out and not is_out:
             self.gateway.run("nft", "delete", "table", "ip", "outage")
         self.is_out = is_out
+
+    def set_udp_blocked(self, blocked: bool) -> None:
+        if blocked and not self.blocks_udp:
+            self.gateway.run("nft", "-f", "-", script=NO_UDP_RULES)
+        elif self.blocks_udp and not blocked:
+            self.gateway.run("nft", "delete", "table", "ip", "no_udp")
+        self.blocks_udp = blocked
 
     def carried(self) -> tuple[int, int]:
         """Packets and bytes offered to the wire so far, in both directions."""
@@ -137,9 +171,10 @@ class Network:
     def _new_wire(self, number: int) -> Wire:
         gateway, site, device, net = self._new_router(), self._new_host(), f"wire{number}", f"10.{number}"
         self._attach(site, gateway, f"{net}.1")
+        site.sysctl("net/ipv4/conf/eth0/promote_secondaries", 1)
         site.ip(f"route add local {net}.128.0/17 dev lo")
         delay_line = None
-        if has_netem():
+        if can_use_netem(*self._scenario.links.values(), *self._scenario.changes.values()):
             self._core.ip(f"link add {device} type veth peer name {device} netns {gateway.pid}")
         else:
             seed = self._scenario.seed * 1000 + number

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 
 from lab import LabError
 from lab.network.hosts import TUN_QUEUE_PACKETS
-from lab.network.shaping import DelayLine, has_netem, shape
+from lab.network.shaping import DelayLine, can_use_netem, shape
 from lab.network.system import Namespace, Process, Trees, require_privileges
 from lab.settings import schema, units
 from lab.settings.link import PROFILES, Link, Shape
@@ -84,7 +84,8 @@ def _install(interface: str, wanted: Shape, ssh_port: int, stack: ExitStack) -> 
 
     a, b, c, d = devices = [table + letter for letter in "abcd"]
     _add_veth(here, c, d, stack)
-    if has_netem():
+    with_netem = can_use_netem(wanted)
+    if with_netem:
         _add_veth(here, a, b, stack)
         out, back = a, b
     else:
@@ -97,8 +98,8 @@ def _install(interface: str, wanted: Shape, ssh_port: int, stack: ExitStack) -> 
             f"link set {device} addrgenmode none",
             f"link set {device} address {link['address']} mtu {link['mtu']} txqueuelen {TUN_QUEUE_PACKETS} up",
         )
-    shape(here, out, wanted.down, has_netem())
-    shape(here, back, wanted.up, has_netem())
+    shape(here, out, wanted.down, with_netem)
+    shape(here, back, wanted.up, with_netem)
     here.run("tc", "qdisc", "add", "dev", c, "ingress")
     here.run(
         "tc", *f"filter add dev {c} ingress u32 match u32 0 0 action mirred ingress redirect dev".split(), interface

@@ -4,7 +4,7 @@ from functools import cache
 
 from lab import LabError
 from lab.network.system import Namespace, Process, Trees, namespace
-from lab.settings.link import PACKET_BYTES, Direction
+from lab.settings.link import PACKET_BYTES, Direction, Shape
 
 UNLIMITED_BIT_S = 100e9
 # tbf may send this much at once, which makes up for a timer that fires late.
@@ -22,6 +22,11 @@ def has_netem() -> bool:
         except LabError:
             return False
     return True
+
+
+def can_use_netem(*shapes: Shape) -> bool:
+    """Its jitter would reorder packets, and its losses cannot go by time."""
+    return has_netem() and not any(shape.jitter_s or shape.loss_burst_s for shape in shapes)
 
 
 def tc_commands(device: str, way: Direction, with_netem: bool) -> list[str]:
@@ -56,4 +61,5 @@ class DelayLine(Process):
 
     def set(self, *ways: Direction) -> None:
         for index, way in enumerate(ways):
-            self.tell(f"{index} {way.delay_s} {way.loss_after_pass} {way.loss_after_loss}")
+            losses = f"{way.loss_after_pass} {way.loss_after_loss}"
+            self.tell(f"{index} {way.delay_s} {losses} {way.jitter_s} {way.loss_burst_s}")

@@ -52,7 +52,7 @@ def _connection(scenario: Scenario, network: Network, client: Publisher | Subscr
         wires = network.wires[group.link]
         host = wires[(client.number - 1) % len(wires)].site
     is_local = host == broker
-    shared_address = LOOPBACK_ADDRESS if is_local else host.address
+    shared_address = LOOPBACK_ADDRESS if is_local else "0.0.0.0"  # a change may give the host another
     transport = group.transport or scenario.transport
     return {
         "id": client_id(client),

@@ -16,6 +16,8 @@ class Direction:
     buffer_bytes: int
     loss: float
     loss_correlation: float
+    jitter_s: float
+    loss_burst_s: float
 
     @property
     def loss_after_pass(self) -> float:
@@ -39,6 +41,8 @@ class Shape:
     buffer_bytes: int | None = setting("buffer", schema.within(units.size_bytes, "3 KB", "1 GB"), None)
     loss: float | None = setting("loss", units.share, None)
     loss_correlation: float | None = setting("loss_correlation", schema.within(units.share, "0%", "99%"), None)
+    loss_burst_s: float | None = setting("loss_burst", _delay_s, None)
+    jitter_s: float | None = setting("jitter", _delay_s, None)
     uplink_rate_bit_s: float | None = setting("uplink_rate", units.rate_bit_s, None)
     uplink_delay_s: float | None = setting("uplink_delay", _delay_s, None)
     uplink_loss: float | None = setting("uplink_loss", units.share, None)
@@ -58,7 +62,15 @@ class Shape:
     def down(self) -> Direction:
         # 1000 packets, Linux's usual queue, for a link whose only limit is on the uplink.
         buffer_bytes = self.with_buffer().buffer_bytes or 1000 * PACKET_BYTES
-        return Direction(self.rate_bit_s, self.delay_s or 0, buffer_bytes, self.loss or 0, self.loss_correlation or 0)
+        return Direction(
+            self.rate_bit_s,
+            self.delay_s or 0,
+            buffer_bytes,
+            self.loss or 0,
+            self.loss_correlation or 0,
+            self.jitter_s or 0,
+            self.loss_burst_s or 0,
+        )
 
     @property
     def up(self) -> Direction:

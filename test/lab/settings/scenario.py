@@ -55,6 +55,8 @@ class Change(Shape):
     every_s: float | None = setting("every", schema.within(time_s, "100 ms", "24 h"), None)
     reset: bool = setting("reset", boolean, False)
     outage: bool = setting("outage", boolean, False)
+    block_udp: bool = setting("block_udp", boolean, False)
+    new_address: str | None = setting("new_address", one_of("host", "nat"), None)
 
 
 @dataclass(frozen=True, kw_only=True)
