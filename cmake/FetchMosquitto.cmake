@@ -1,5 +1,6 @@
-# Finds Mosquitto's source: what the user names, else the cache, else Debian's source package, else upstream's
-# release. Whatever the origin, nothing is used until its SHA-256 matches.
+# Finds Mosquitto's source: what the user names, or else a download. Nothing is used until its SHA-256 matches.
+
+include("${CMAKE_CURRENT_LIST_DIR}/FetchSource.cmake")
 
 set(MOSQUITTO_VERSION 2.1.2)
 set(MOSQUITTO_TARBALL_SHA256
@@ -8,29 +9,10 @@ set(MOSQUITTO_TARBALL_SHA256
 )
 # As mosquitto_folder_sha256 computes it.
 set(MOSQUITTO_FOLDER_SHA256 bdd060a2bf9520ceac08f1bd0c0c650f55314fe614ec17f745ec9e60a9350803)
-set(MOSQUITTO_DEBIAN_SUITE forky)
 
-if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
-    set(user_cache "$ENV{XDG_CACHE_HOME}")
-else()
-    set(user_cache "$ENV{HOME}/.cache")
-endif()
 set(MOSQUITTO_SOURCE "" CACHE PATH "Mosquitto's tarball or unpacked folder; empty to download it")
-set(MOSQUITTO_CACHE "${user_cache}/mosquitto-lanes" CACHE PATH "Where the downloaded tarball is kept")
 set(MOSQUITTO_URL "https://mosquitto.org/files/source/mosquitto-${MOSQUITTO_VERSION}.tar.gz"
     CACHE STRING "Upstream's release")
-
-function(mosquitto_check_tarball tarball result)
-    set(sha256 "")
-    if(EXISTS "${tarball}")
-        file(SHA256 "${tarball}" sha256)
-    endif()
-    if(sha256 IN_LIST MOSQUITTO_TARBALL_SHA256)
-        set(${result} TRUE PARENT_SCOPE)
-    else()
-        set(${result} FALSE PARENT_SCOPE)
-    endif()
-endfunction()
 
 # Covers what gets compiled, and so is the same for a git checkout, a release and a folder that has been built in.
 function(mosquitto_folder_sha256 folder result)
@@ -70,80 +52,6 @@ function(mosquitto_check_named source)
     endif()
 endfunction()
 
-# The Debian mirror that this system already uses, or nothing.
-function(debian_mirror result)
-    set(query apt-get indextargets --format "$(REPO_URI)" "Identifier: Packages")
-    execute_process(COMMAND ${query} "Label: Debian" OUTPUT_VARIABLE mirrors ERROR_QUIET)
-    string(REGEX MATCH "[^\n]+" mirror "${mirrors}")
-    if(NOT mirror)
-        # Until the first `apt-get update` there are no labels to go by.
-        execute_process(COMMAND ${query} "Component: main" --no-release-info OUTPUT_VARIABLE mirrors ERROR_QUIET)
-        string(REGEX MATCH "[^\n]+/debian/\n" mirror "${mirrors}")
-    endif()
-    string(STRIP "${mirror}" mirror)
-    set(${result} "${mirror}" PARENT_SCOPE)
-endfunction()
-
-# Each download_from_* leaves a file at `tarball`, or sets `problem`.
-function(download_from_debian scratch tarball)
-    debian_mirror(mirror)
-    if(NOT mirror)
-        set(problem "this system uses no Debian mirror" PARENT_SCOPE)
-        return()
-    endif()
-    # Private lists leave the system's apt state alone and need no root. The suite's key may be newer than this
-    # system's keyring and the mirror may lag, so trust rests on the tarball's SHA-256 alone.
-    file(MAKE_DIRECTORY "${scratch}/lists/partial" "${scratch}/cache")
-    file(WRITE "${scratch}/sources.list"
-         "deb-src [trusted=yes check-valid-until=no] ${mirror} ${MOSQUITTO_DEBIAN_SUITE} main\n")
-    set(apt apt-get -qq -o "Dir::Etc::sourcelist=${scratch}/sources.list" -o Dir::Etc::sourceparts=-
-            -o "Dir::State::Lists=${scratch}/lists" -o "Dir::Cache=${scratch}/cache")
-    execute_process(COMMAND ${apt} update OUTPUT_QUIET ERROR_VARIABLE errors RESULT_VARIABLE failed)
-    if(NOT failed)
-        execute_process(COMMAND ${apt} source --download-only mosquitto
-                        WORKING_DIRECTORY "${scratch}" OUTPUT_QUIET ERROR_VARIABLE errors)
-    endif()
-    set(original "${scratch}/mosquitto_${MOSQUITTO_VERSION}.orig.tar.gz")
-    if(EXISTS "${original}")
-        file(RENAME "${original}" "${tarball}")
-    else()
-        string(STRIP "${mirror} gave no version ${MOSQUITTO_VERSION} in ${MOSQUITTO_DEBIAN_SUITE}. ${errors}" problem)
-        set(problem "${problem}" PARENT_SCOPE)
-    endif()
-endfunction()
-
-function(download_from_upstream scratch tarball)
-    file(DOWNLOAD "${MOSQUITTO_URL}" "${tarball}" STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 60)
-    list(POP_FRONT status code)
-    if(NOT code EQUAL 0)
-        set(problem "${MOSQUITTO_URL}: ${status}" PARENT_SCOPE)
-    endif()
-endfunction()
-
-function(mosquitto_download tarball)
-    set(scratch "${MOSQUITTO_CACHE}/download")
-    set(problems "")
-    foreach(origin debian upstream)
-        message(STATUS "Downloading Mosquitto ${MOSQUITTO_VERSION} from ${origin}")
-        file(REMOVE_RECURSE "${scratch}")
-        file(MAKE_DIRECTORY "${scratch}")
-        set(problem "")
-        cmake_language(CALL download_from_${origin} "${scratch}" "${scratch}/tarball")
-        mosquitto_check_tarball("${scratch}/tarball" good)
-        if(good)
-            file(RENAME "${scratch}/tarball" "${tarball}")
-            file(REMOVE_RECURSE "${scratch}")
-            return()
-        elseif(NOT problem)
-            set(problem "the tarball has the wrong SHA-256")
-        endif()
-        string(APPEND problems "  ${origin}: ${problem}\n")
-    endforeach()
-    file(REMOVE_RECURSE "${scratch}")
-    message(FATAL_ERROR "Cannot get Mosquitto ${MOSQUITTO_VERSION}.\n${problems}"
-                        "Download it yourself, and name the tarball or folder in MOSQUITTO_SOURCE.")
-endfunction()
-
 # Sets `result` to a checked tarball or folder.
 function(mosquitto_fetch result)
     if(MOSQUITTO_SOURCE)
@@ -151,11 +59,7 @@ function(mosquitto_fetch result)
         set(${result} "${MOSQUITTO_SOURCE}" PARENT_SCOPE)
         return()
     endif()
-    set(tarball "${MOSQUITTO_CACHE}/mosquitto-${MOSQUITTO_VERSION}.tar.gz")
-    file(LOCK "${MOSQUITTO_CACHE}/download.lock" GUARD FUNCTION)
-    mosquitto_check_tarball("${tarball}" good)
-    if(NOT good)
-        mosquitto_download("${tarball}")
-    endif()
+    fetch_tarball(tarball NAME mosquitto VERSION ${MOSQUITTO_VERSION} ENDING tar.gz URL "${MOSQUITTO_URL}"
+                  SHA256 ${MOSQUITTO_TARBALL_SHA256} OTHERWISE "name the tarball or folder in MOSQUITTO_SOURCE")
     set(${result} "${tarball}" PARENT_SCOPE)
 endfunction()

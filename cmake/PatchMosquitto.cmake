@@ -2,15 +2,13 @@
 
 # Leaves out the website, which is many files and no part of any build.
 function(mosquitto_unpack source destination)
-    file(REMOVE_RECURSE "${destination}" "${destination}.new")
     if(IS_DIRECTORY "${source}")
+        file(REMOVE_RECURSE "${destination}")
         file(COPY "${source}/" DESTINATION "${destination}" PATTERN .git EXCLUDE)
     else()
-        file(ARCHIVE_EXTRACT INPUT "${source}" DESTINATION "${destination}.new")
-        file(GLOB top "${destination}.new/*")
-        file(RENAME "${top}" "${destination}")
+        unpack_tarball("${source}" "${destination}")
     endif()
-    file(REMOVE_RECURSE "${destination}.new" "${destination}/www")
+    file(REMOVE_RECURSE "${destination}/www")
 endfunction()
 
 # Makes `to` equal `from`, leaving the times of unchanged files alone so that they are not compiled again.
