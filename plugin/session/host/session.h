@@ -1,6 +1,7 @@
 /* One client's session, online or not: the account of its messages, and a slot for each feature's part. */
 #pragma once
 
+#include "session/clearance.h"
 #include "session/host/lanes.h"
 #include "session/limits.h"
 
@@ -9,6 +10,11 @@ struct session {
     struct mosquitto *client;
     struct session *prev, *next;
     bool online;
+
+    /* The gate of a metered link, which is set before any sender is asked. A sender adds what it hands over. */
+    bool rationed; /* The quota holds something back, perhaps for weeks */
+    enum clearance clearance;
+    size_t handed_bytes;
 
     struct counters counters;
     struct timer discard_timer;
@@ -25,6 +31,7 @@ struct session {
     /* These are NULL for most. */
     struct outlet *outlet;
     struct catchup_part *catchup;
+    struct tap *tap;
 };
 
 /* Mosquitto's hooks. */
