@@ -9,7 +9,7 @@ void options_add_table(struct options *options, const struct option *table, void
 {
     for (; table->name; table++) {
         assert(options->count < MOST_OPTIONS);
-        options->fields[options->count++] = (struct option_field){table, (char *)values + table->offset, 0};
+        options->fields[options->count++] = (struct option_field){table, .value = (char *)values + table->offset};
     }
 }
 
@@ -59,20 +59,20 @@ static bool set_default(const struct option_field *field, char error[OPTION_ERRO
     return !option->fallback || option_set(option, field->value, option->fallback, error);
 }
 
-static bool set_given(struct options *options, const struct option_line *given, size_t index,
-                      char error[OPTION_ERROR_SIZE])
+bool options_give(struct options *options, const struct option_line *line, char error[OPTION_ERROR_SIZE])
 {
-    const char *value = given[index].value;
-    struct option_field *field = options_find(options, given[index].key, value, error);
-    if (!field || !option_set(field->option, field->value, value, error))
+    struct option_field *field = options_find(options, line->key, line->value, error);
+    if (!field || !option_set(field->option, field->value, line->value, error))
         return false;
-    if (!field->first_given)
-        field->first_given = index + 1;
-    const char *first = given[field->first_given - 1].value;
-    if (field->option->type->repeatable || strcmp(first, value) == 0)
+    if (!option_append_text(line->value, &field->given)) {
+        snprintf(error, OPTION_ERROR_SIZE, "Out of memory.");
+        return false;
+    }
+    const char *first = field->given.items[0];
+    if (field->option->type->repeatable || strcmp(first, line->value) == 0)
         return true;
     snprintf(error, OPTION_ERROR_SIZE, "Option %s is set twice, to \"%.200s\" and to \"%.200s\".", field->option->name,
-             option_shown(field->option, first), option_shown(field->option, value));
+             option_shown(field->option, first), option_shown(field->option, line->value));
     return false;
 }
 
@@ -82,7 +82,7 @@ bool options_load(struct options *options, const struct option_line *given, size
     for (size_t i = 0; valid && i < options->count; i++)
         valid = set_default(&options->fields[i], error);
     for (size_t i = 0; valid && i < count; i++)
-        valid = set_given(options, given, i, error);
+        valid = options_give(options, &given[i], error);
     return valid;
 }
 
@@ -99,8 +99,54 @@ bool options_find_slip(struct options *options, const struct option_line *line, 
 
 void options_free(struct options *options)
 {
-    for (size_t i = 0; i < options->count; i++)
+    for (size_t i = 0; i < options->count; i++) {
         if (options->fields[i].option->type->release)
             options->fields[i].option->type->release(options->fields[i].value);
+        option_release_list(&options->fields[i].given);
+    }
     options->count = 0;
+}
+
+bool option_reloads(const struct option *option)
+{
+    return option->type->bytes > 0 && !option->restart;
+}
+
+static bool same_lines(const struct text_list *one, const struct text_list *other)
+{
+    for (size_t i = 0; i < one->count && i < other->count; i++)
+        if (strcmp(one->items[i], other->items[i]) != 0)
+            return false;
+    return one->count == other->count;
+}
+
+static void trade_bytes(void *one, void *other, size_t bytes)
+{
+    for (unsigned char *left = one, *right = other; bytes-- > 0; left++, right++) {
+        unsigned char kept = *left;
+        *left = *right;
+        *right = kept;
+    }
+}
+
+enum option_change option_trade(struct option_field *field, struct option_field *wanted)
+{
+    const struct option *option = field->option;
+    bool same = same_lines(&field->given, &wanted->given);
+    bool can = option_reloads(option) && (!option->can_change || option->can_change(field->value, wanted->value));
+    field->changed = can && (!same || option->type->reads_files);
+    if (field->changed) {
+        trade_bytes(field->value, wanted->value, option->type->bytes);
+        trade_bytes(&field->given, &wanted->given, sizeof field->given);
+        field->commanded = false;
+    }
+    return same ? OPTION_SAME : can ? OPTION_CHANGED : OPTION_NEEDS_RESTART;
+}
+
+bool options_changed(const struct options *options, const void *value)
+{
+    for (size_t i = 0; i < options->count; i++)
+        if (options->fields[i].value == value)
+            return options->fields[i].changed;
+    return false;
 }

@@ -11,7 +11,9 @@
 struct option_field {
     const struct option *option;
     void *value;
-    size_t first_given; /* From 1, or 0 if the configuration does not set it */
+    struct text_list given; /* The values of its lines, as written */
+    bool commanded;         /* A command has set it since */
+    bool changed;           /* By the latest reload */
 };
 
 /* All zero has no options. */
@@ -20,7 +22,6 @@ struct options {
     size_t count;
 };
 
-/* As struct mosquitto_opt. */
 struct option_line {
     char *key, *value;
 };
@@ -31,9 +32,23 @@ void options_add_table(struct options *options, const struct option *table, void
 /* The defaults, then what is `given`. On failure `error` names the cause. */
 bool options_load(struct options *options, const struct option_line *given, size_t count,
                   char error[OPTION_ERROR_SIZE]);
+/* One more line, after options_load(). */
+bool options_give(struct options *options, const struct option_line *line, char error[OPTION_ERROR_SIZE]);
 /* Whether a line that was loaded is probably not what was meant. If so `warning` says what that was. */
 bool options_find_slip(struct options *options, const struct option_line *line, char warning[OPTION_ERROR_SIZE]);
 void options_free(struct options *options);
+
+enum option_change {
+    OPTION_SAME,
+    OPTION_CHANGED,
+    OPTION_NEEDS_RESTART,
+};
+
+bool option_reloads(const struct option *option);
+/* For a reload: if `wanted`, of the same row, has other lines, the two trade their values. */
+enum option_change option_trade(struct option_field *field, struct option_field *wanted);
+/* Whether the latest reload changed the option whose field this is. */
+bool options_changed(const struct options *options, const void *value);
 
 /* In any letter case. If there is none, it returns NULL and lists those that there are. */
 struct option_field *options_find(struct options *options, const char *name, const char *value,

@@ -44,9 +44,9 @@ static void show_amount(const struct option *option, const void *field, char tex
 }
 
 const struct option_type option_size = {parse_amount, .describe = describe_amount, .format = show_amount,
-                                        .slip = amount_slip};
+                                        .slip = amount_slip, .bytes = sizeof(uint64_t)};
 const struct option_type option_time = {parse_amount, .describe = describe_amount, .format = show_amount,
-                                        .slip = amount_slip};
+                                        .slip = amount_slip, .bytes = sizeof(duration_t)};
 
 static bool parse_word(const struct option *option, const char *text, void *field)
 {
@@ -70,7 +70,8 @@ static void show_word(const struct option *option, const void *field, char text[
     snprintf(text, UNIT_TEXT_SIZE, "%s", option->words[*(const unsigned *)field]);
 }
 
-const struct option_type option_word = {parse_word, .describe = describe_word, .format = show_word};
+const struct option_type option_word = {parse_word, .describe = describe_word, .format = show_word,
+                                        .bytes = sizeof(unsigned)};
 
 bool option_is_bare(const char *text)
 {

@@ -17,9 +17,12 @@ struct option {
     const char *const *words; /* for a word, those allowed; for a list, those that it always has. Ends with NULL */
     uint64_t automatic;
     bool takes_auto;  /* which is stored as `automatic` */
-    bool live;        /* it can change while the broker runs: its field owns no memory, and fits in 8 bytes */
+    bool live;        /* a command can change it: its field owns no memory, and fits in 8 bytes */
     bool per_session; /* and one session can have a value of its own */
     bool secret;      /* its value is never shown */
+    bool restart;     /* a reload cannot change it */
+    /* If a reload can make only some changes: whether it can make this one. */
+    bool (*can_change)(const void *field, const void *wanted);
 };
 
 struct option_type {
@@ -35,6 +38,9 @@ struct option_type {
     /* For a valid value that is probably a slip: completes "The value ...", and names what was likely meant. */
     bool (*slip)(const struct option *option, const char *text, char hint[OPTION_HINT_SIZE]);
     bool repeatable;
+    /* Of the field, which a reload moves as it is. Without this, options of the type need a restart. */
+    size_t bytes;
+    bool reads_files; /* So a reload replaces the value even if its lines are the same */
 };
 
 extern const struct option_type option_size;    /* uint64_t */

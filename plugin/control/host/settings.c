@@ -1,6 +1,4 @@
 /* Reads and changes options while the broker runs, for one session or, where that is NULL, for the broker. */
-#include <strings.h>
-
 #include "control/host/control.h"
 #include "sched/host/sched.h"
 
@@ -11,20 +9,18 @@ static void *value_for(const struct option_field *field, struct session *session
     return session ? (char *)&session->sched->settings + field->option->offset : field->value;
 }
 
-/* An option that cannot change is shown as the configuration gives it. */
-static void write_configured(struct json *json, const struct lanes *lanes, const struct option_field *field)
+/* An option that no command can change is shown as its lines gave it. */
+static void write_configured(struct json *json, const struct option_field *field)
 {
     const struct option *option = field->option;
     if (!option->type->repeatable) {
         json_string(json, option->name,
-                    field->first_given ? option_shown(option, lanes->given[field->first_given - 1].value)
-                                       : option->fallback);
+                    field->given.count ? option_shown(option, field->given.items[0]) : option->fallback);
         return;
     }
     json_open_array(json, option->name);
-    for (size_t i = 0; i < lanes->given_count; i++)
-        if (strcasecmp(lanes->given[i].key, option->name) == 0)
-            json_string(json, NULL, option_shown(option, lanes->given[i].value));
+    for (size_t i = 0; i < field->given.count; i++)
+        json_string(json, NULL, option_shown(option, field->given.items[i]));
     json_close_array(json);
 }
 
@@ -40,7 +36,7 @@ void settings_write(void *context, const char *clientid, struct json *json)
         if (session ? field->option->per_session : field->option->live)
             json_string(json, field->option->name, option_get(field->option, value_for(field, session), text));
         else if (!session)
-            write_configured(json, lanes, field);
+            write_configured(json, field);
     }
     json_close_object(json);
     json_open_array(json, session ? "overridden" : "changeable");
@@ -61,8 +57,8 @@ static bool is_allowed(const struct option_field *field, const struct setting *s
                  "max_hold and congestion_duration.",
                  setting->name);
     else if (field && !field->option->live)
-        snprintf(error, COMMAND_ERROR_BYTES, "Option %s changes only in the configuration, at a restart.",
-                 field->option->name);
+        snprintf(error, COMMAND_ERROR_BYTES, "Option %s changes only in the configuration, at a %s.",
+                 field->option->name, option_reloads(field->option) ? "reload or a restart" : "restart");
     else if (field && !for_one && !setting->value)
         snprintf(error, COMMAND_ERROR_BYTES, "Option %s can be unset only for one client.", field->option->name);
     else
@@ -75,7 +71,7 @@ bool settings_change(void *context, const char *clientid, const struct setting *
 {
     struct lanes *lanes = context;
     struct session *session = session_by_id(clientid);
-    const struct option_field *fields[COMMAND_MAX_SETTINGS];
+    struct option_field *fields[COMMAND_MAX_SETTINGS];
     char text[UNIT_TEXT_SIZE];
     for (size_t i = 0; i < count; i++) {
         fields[i] = options_find(&lanes->options, settings[i].name, settings[i].value ? settings[i].value : "", error);
@@ -86,6 +82,7 @@ bool settings_change(void *context, const char *clientid, const struct setting *
         const struct option *option = fields[i]->option;
         if (settings[i].value)
             option_set(option, value_for(fields[i], session), settings[i].value, error);
+        fields[i]->commanded |= !session;
         if (session) {
             session->sched->overridden &= ~override_bit(option);
             session->sched->overridden |= settings[i].value ? override_bit(option) : 0;

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -126,12 +125,11 @@ static struct allowed_memory find_allowed_memory(void)
     return allowed_memory(least(usable_memory_bytes(""), heap_limit_bytes ? heap_limit_bytes : UINT64_MAX), limits);
 }
 
-static uint64_t number_given_for(const struct lanes *lanes, const char *name)
+static uint64_t number_given_for(struct lanes *lanes, const char *name)
 {
-    for (size_t i = 0; i < lanes->given_count; i++)
-        if (strcasecmp(lanes->given[i].key, name) == 0)
-            return most(strtoull(lanes->given[i].value, NULL, 10), 1);
-    return 1;
+    char error[OPTION_ERROR_SIZE];
+    const struct text_list *given = &options_find(&lanes->options, name, "", error)->given;
+    return given->count ? most(strtoull(given->items[0], NULL, 10), 1) : 1;
 }
 
 /* A size with no unit is bytes, though whoever writes a small one means megabytes or gigabytes. */

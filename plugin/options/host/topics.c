@@ -16,7 +16,7 @@ static bool parse_topic(const struct option *option, const char *text, void *fie
 }
 
 const struct option_type option_topic = {parse_topic, "a topic with no wildcards or quotes, such as $lanes/latency",
-                                         .release = option_release_text};
+                                         .release = option_release_text, .bytes = sizeof(char *)};
 
 static bool parse_filter(const struct option *option, const char *text, void *field)
 {
@@ -26,5 +26,9 @@ static bool parse_filter(const struct option *option, const char *text, void *fi
 }
 
 const struct option_type option_filters = {
-    parse_filter, "one topic filter with no quotes, such as alarms/# (repeat the option for more)",
-    .release = option_release_list, .slip = filter_slip, .repeatable = true};
+    parse_filter,
+    "one topic filter with no quotes, such as alarms/# (repeat the option for more)",
+    .release = option_release_list,
+    .slip = filter_slip,
+    .repeatable = true,
+    .bytes = sizeof(struct text_list)};

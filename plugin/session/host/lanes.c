@@ -8,8 +8,6 @@
 /* For the workers' results, while descriptors have run out. */
 #define POLL_INTERVAL (10 * MILLISECOND)
 
-_Static_assert(sizeof(struct option_line) == sizeof(struct mosquitto_opt), "one is read as the other");
-
 static void **state_of(struct lanes *lanes, const struct module *module)
 {
     return (void **)(void *)((char *)lanes + module->state.offset);
@@ -30,24 +28,43 @@ static bool add_module(struct lanes *lanes, const struct module *module)
     return true;
 }
 
+bool lanes_give(struct lanes *lanes, const struct option_line *line)
+{
+    char text[OPTION_ERROR_SIZE];
+    bool valid = options_give(&lanes->options, line, text);
+    if (!valid || options_find_slip(&lanes->options, line, text))
+        lanes_log(valid ? MOSQ_LOG_WARNING : MOSQ_LOG_ERR, "%s", text);
+    return valid;
+}
+
+bool lanes_check(const struct lanes *lanes)
+{
+    char error[OPTION_ERROR_SIZE];
+    for (size_t i = 0; i < lanes->all.count; i++) {
+        if (lanes->all.modules[i]->check && !lanes->all.modules[i]->check(lanes, error)) {
+            lanes_log(MOSQ_LOG_ERR, "%s", error);
+            return false;
+        }
+    }
+    return true;
+}
+
 struct lanes *lanes_new(const struct module *const *modules, const struct mosquitto_opt *given, int count)
 {
     char error[OPTION_ERROR_SIZE] = "Out of memory.";
     struct lanes *lanes = malloc(sizeof *lanes);
     bool valid = lanes != NULL;
     if (valid)
-        *lanes = (struct lanes){.given = (const struct option_line *)given, .given_count = (size_t)count, .wakeup = -1};
+        *lanes = (struct lanes){.wakeup = -1};
     for (size_t i = 0; valid && modules[i]; i++)
         valid = add_module(lanes, modules[i]);
-    valid = valid && options_load(&lanes->options, lanes->given, lanes->given_count, error);
-    for (size_t i = 0; valid && modules[i]; i++)
-        valid = !modules[i]->check || modules[i]->check(lanes, error);
-    for (size_t i = 0; valid && i < lanes->given_count; i++)
-        if (options_find_slip(&lanes->options, &lanes->given[i], error))
-            lanes_log(MOSQ_LOG_WARNING, "%s", error);
-    if (valid)
+    valid = valid && options_load(&lanes->options, NULL, 0, error);
+    if (!valid)
+        lanes_log(MOSQ_LOG_ERR, "%s", error);
+    for (int i = 0; valid && i < count; i++)
+        valid = lanes_give(lanes, &(struct option_line){given[i].key, given[i].value});
+    if (valid && lanes_check(lanes))
         return lanes;
-    lanes_log(MOSQ_LOG_ERR, "%s", error);
     lanes_free(lanes);
     return NULL;
 }

@@ -15,7 +15,7 @@
 #include "session/counters.h"
 #include "session/host/publish.h"
 
-#define MOST_MODULES 16
+#define MOST_MODULES 32
 
 struct lanes;
 
@@ -38,6 +38,8 @@ struct module {
     /* Returns a Mosquitto error, having logged its cause. `stop` follows even then, once all sessions have ended. */
     int (*start)(struct lanes *lanes);
     void (*stop)(struct lanes *lanes);
+    /* A reload has put new options in force. The values that they replace are freed afterwards. */
+    void (*reconfigured)(struct lanes *lanes);
     /* Before the timers of each loop turn. Returns true for another turn at once. */
     bool (*turn)(struct lanes *lanes);
     /* lanes->publish has been offered to all its subscribers. */
@@ -71,9 +73,8 @@ struct module_list {
 
 struct lanes {
     mosquitto_plugin_id_t *identifier;
-    const struct option_line *given; /* Mosquitto keeps them until cleanup */
-    size_t given_count;
     struct options options;
+    struct reload *reload; /* While the configuration is read again */
     struct module_list all, started;
     struct module_list per_delivery; /* The few that have those events */
 
@@ -115,6 +116,10 @@ struct lanes {
 
 /* Gives each of `modules`, which end with NULL, its state and options. Returns NULL, having logged why. */
 struct lanes *lanes_new(const struct module *const *modules, const struct mosquitto_opt *given, int count);
+/* Whether the options can go together. If not, it logs why. */
+bool lanes_check(const struct lanes *lanes);
+/* Adds a line to the options. It logs what is wrong with it, or looks wrong. */
+bool lanes_give(struct lanes *lanes, const struct option_line *line);
 int lanes_start(struct lanes *lanes);
 void lanes_free(struct lanes *lanes);
 
