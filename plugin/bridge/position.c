@@ -168,8 +168,8 @@ bool position_restore_parts(struct position *position, bool room)
     struct keeper *keeper = position->keeper;
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
         struct kept_part *part = &position->parts[lane];
-        struct journal_range range = {keeper->number, FLOW_NUMBERS + lane, part->restored_id,
-                                      part->last_id,  RESTORE_BYTES,       0};
+        struct journal_range range = {keeper->number, FLOW_NUMBERS + lane, part->restored_id, part->last_id,
+                                      .wanted_bytes = RESTORE_BYTES};
         if (!part->restoring || part->fetch || !room)
             continue;
         keeper->hooks->adding(keeper);

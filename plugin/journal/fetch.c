@@ -132,6 +132,25 @@ static int read_rows(struct store *store, struct chain *chain, struct journal_st
     return 0;
 }
 
+static void shed(struct store *store, struct chain *chain, struct journal_step *step)
+{
+    struct journal_answer *answer = &step->answer;
+    struct place places[INDEX_BLOCK_PLACES];
+    uint64_t last_id = step->range.after_id;
+    for (size_t count, i = 0; (count = index_read(&chain->index, last_id, places)); i = 0) {
+        for (; i < count && places[i].id <= step->range.through_id && answer->shed.bytes < step->range.shed_bytes;
+             i++) {
+            gain(&answer->shed, (struct tally){1, places[i].body_bytes});
+            last_id = places[i].id;
+        }
+        answer->next_id = i < count ? least(places[i].id, step->range.through_id + 1) : last_id + 1;
+        if (i < count)
+            break;
+    }
+    if (answer->shed.messages)
+        chain_erase(store, chain, step->range.after_id, last_id);
+}
+
 bool store_fetch(struct store *store, struct journal_step *step)
 {
     struct chain *chain = chain_find(store, step->range.bridge, step->range.flow);
@@ -139,6 +158,8 @@ bool store_fetch(struct store *store, struct journal_step *step)
     int error = 0;
     if (!chain)
         answer->exhausted = step->range.wanted_bytes > 0;
+    else if (step->range.shed_bytes)
+        shed(store, chain, step);
     else if (step->range.wanted_bytes == 0)
         chain_expire(store, chain, &step->range, answer);
     else

@@ -20,6 +20,8 @@ struct journal_flow {
     uint64_t last_id;
     struct tally tally;
     struct authors authors;
+    uint64_t first_id;
+    uint64_t flags; /* Of its newest message */
 };
 
 /* What an earlier run left: first each bridge's JOURNAL_BRIDGE_FACT, then its other facts by rising kind, then its

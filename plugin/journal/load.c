@@ -35,6 +35,7 @@ static bool load_message(struct store *store, struct scan *scan, const struct se
     if (label.id > chain->found->last_id) {
         chain->found->last_id = label.id;
         chain->found->key = label.key;
+        chain->found->flags = label.flags;
     }
     authors_note(&chain->found->authors, (uint32_t)label.author, label.id, 0);
     place = (struct place){label.id, position_of(scan->segment->ordinal, scan->offset),
@@ -190,6 +191,7 @@ static bool report_flow(struct chain *chain, const struct journal_finder *finder
     chain->found = NULL;
     flow.bridge = chain->bridge;
     flow.number = chain->flow;
+    flow.first_id = index_read(&chain->index, 0, places) ? places[0].id : 0;
     for (size_t count = index_read(&chain->index, 0, places); count > 0;
          count = index_read(&chain->index, places[count - 1].id, places))
         for (size_t i = 0; i < count; i++)

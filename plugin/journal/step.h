@@ -39,6 +39,7 @@ struct journal_range {
     uint64_t bridge, flow, after_id, through_id;
     uint64_t wanted_bytes; /* Of a fetch. With 0 it only erases what has expired. */
     uint64_t now_s;
+    uint64_t shed_bytes; /* Of a fetch that wants none: it erases the oldest messages instead, until they make this */
 };
 
 enum journal_step_kind {
@@ -64,6 +65,8 @@ struct journal_answer {
     uint64_t next_expiry_s;        /* Of those passed over, or 0 */
     bool exhausted;
     int error; /* Of a backup */
+    struct tally shed;
+    uint64_t next_id; /* None that is left after shedding has a lower one */
 };
 
 struct journal_step {

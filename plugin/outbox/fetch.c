@@ -13,30 +13,51 @@ static void fetch(struct outbox *outbox, struct flow *flow, size_t bytes)
     flow_place(outbox, flow);
 }
 
-/* Nothing in memory can be sent, so nothing would ever make room. */
+void flow_pay(struct outbox *outbox, struct flow *flow)
+{
+    if (flow->owed_bytes && flow->shelved.messages && !flow->fetching)
+        fetch(outbox, flow, 0);
+}
+
+/* Nothing in memory can be sent but urgent messages, so the others would never make room for themselves. */
 static bool is_stuck(const struct outbox *outbox)
 {
+    if (outbox->lists[FLOWS_READY + FLOW_URGENT])
+        return !outbox->lists[FLOWS_READY + FLOW_BULK] && !outbox->lists[FLOWS_PARKED + FLOW_BULK];
     return !outbox->lists[FLOWS_READY + FLOW_LIVE] && !outbox->lists[FLOWS_READY + FLOW_BULK] &&
            !outbox->slicing_count && !outbox->fetch_count;
 }
 
-void outbox_prefetch(struct outbox *outbox)
+static enum need need_of(const struct outbox *outbox, const struct flow *flow, size_t expected_bytes)
+{
+    if (flow->urgent)
+        return outbox->lists[FLOWS_READY + FLOW_URGENT] ? NEED_USEFUL : NEED_URGENT;
+    return !flow->bulk || expected_bytes < FETCH_MAX_BYTES / 8 || is_stuck(outbox) ? NEED_TO_GO_ON : NEED_USEFUL;
+}
+
+static void feed(struct outbox *outbox, enum flow_list hungry, size_t most_fetches)
 {
     struct flow_link *link;
-    while (outbox->online && !outbox->starved && (link = outbox->lists[FLOWS_HUNGRY]) &&
-           outbox->fetch_count < FETCHES_AT_ONCE) {
+    while (outbox->online && !outbox->starved && (link = outbox->lists[hungry]) && outbox->fetch_count < most_fetches) {
         size_t bytes = flow_fetch_bytes(outbox);
         size_t expected_bytes = outbox->ready_bytes + outbox->fetch_count * bytes;
-        bool needed = !link->flow->bulk || expected_bytes < FETCH_MAX_BYTES / 8 || is_stuck(outbox);
-        if ((needed || expected_bytes < READY_BYTES) && outbox->shelf->can_spare(outbox->context, bytes, false))
+        enum need need = need_of(outbox, link->flow, expected_bytes);
+        bool needed = need != NEED_USEFUL;
+        if ((needed || expected_bytes < READY_BYTES) && outbox->shelf->can_spare(outbox->context, bytes, NEED_USEFUL))
             fetch(outbox, link->flow, bytes);
-        else if (needed && outbox->shelf->can_spare(outbox->context, FETCH_MIN_BYTES, true))
+        else if (needed && outbox->shelf->can_spare(outbox->context, FETCH_MIN_BYTES, need))
             fetch(outbox, link->flow, FETCH_MIN_BYTES);
         else if (needed)
             outbox->starved = true;
         else
             break;
     }
+}
+
+void outbox_prefetch(struct outbox *outbox)
+{
+    feed(outbox, FLOWS_HUNGRY_URGENT, FETCHES_AT_ONCE);
+    feed(outbox, FLOWS_HUNGRY, FETCHES_AT_ONCE + (outbox->lists[FLOWS_HUNGRY_URGENT] != NULL));
 }
 
 void outbox_fetched(struct outbox *outbox, uint32_t number, struct parcel *parcel)
@@ -68,6 +89,15 @@ uint64_t outbox_fetch_lost(struct outbox *outbox, uint32_t number, struct tally 
     return lost.messages;
 }
 
+void outbox_fetch_shed(struct outbox *outbox, uint32_t number, struct tally shed, uint64_t next_id)
+{
+    struct flow *flow = outbox->numbered[number];
+    outbox->shed_messages += outbox_fetch_lost(outbox, number, shed);
+    flow_set_owed(outbox, flow, shed.messages ? flow->owed_bytes - least(flow->owed_bytes, shed.bytes) : 0);
+    if (next_id > flow->shelved_after_id)
+        flow->shelved_after_id = next_id - 1;
+}
+
 void outbox_fetch_ended(struct outbox *outbox, uint32_t number, int64_t next_expiry_s)
 {
     struct flow *flow = outbox->numbered[number];
@@ -75,6 +105,12 @@ void outbox_fetch_ended(struct outbox *outbox, uint32_t number, int64_t next_exp
     flow->fetching = false;
     outbox->fetch_count--;
     outbox->changes++;
+    /* What has just been fetched is older than what is left on the shelf. */
+    for (struct parcel *parcel; flow->owed_bytes && (parcel = flow_oldest_unbegun(flow)); outbox->shed_messages++) {
+        flow_set_owed(outbox, flow, flow->owed_bytes - least(flow->owed_bytes, parcel->body->bytes));
+        flow_drop(outbox, parcel);
+    }
+    flow_pay(outbox, flow);
     flow_place(outbox, flow);
 }
 

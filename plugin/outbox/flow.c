@@ -123,6 +123,7 @@ void flow_free(struct outbox *outbox, struct flow *flow)
     flow_enlist(&flow->turn, NULL, false);
     flow_enlist(&flow->hunger, NULL, false);
     flow_enlist(&flow->live, NULL, false);
+    flow_unrank(outbox, flow);
     outbox->numbered[flow->number] = NULL;
     purse_refund(outbox->purse, FLOW_BYTES);
     /* A restored number that the count has not reached will be found by it. */
@@ -198,6 +199,8 @@ static bool is_behind(const struct outbox *outbox, struct parcel *will)
 
 void flow_place(struct outbox *outbox, struct flow *flow)
 {
+    flow_set_owed(outbox, flow, least(flow->owed_bytes, flow->shelved.bytes));
+    flow_rank(outbox, flow);
     if (!flow->parcels && !flow->shelved.messages && !flow->taken && !flow->fetching) {
         flow_free(outbox, flow);
         return;
@@ -213,27 +216,75 @@ void flow_place(struct outbox *outbox, struct flow *flow)
             turn = flow->turn.list;
     }
     if (turn != flow->turn.list)
-        flow_enlist(&flow->turn, turn, flow->urgent);
+        flow_enlist(&flow->turn, turn, false);
 
     struct flow_link **hunger = NULL;
     if (flow->shelved.messages && !flow->fetching && flow->ready_bytes < flow_fetch_bytes(outbox) &&
         !(flow->held && flow->bulk && flow->parcels))
-        hunger = &outbox->lists[FLOWS_HUNGRY];
-    if (hunger != flow->hunger.list || (hunger && !flow->bulk))
-        flow_enlist(&flow->hunger, hunger, !flow->bulk);
+        hunger = &outbox->lists[flow->urgent ? FLOWS_HUNGRY_URGENT : FLOWS_HUNGRY];
+    if (hunger != flow->hunger.list || (hunger && lane_of(flow) == FLOW_LIVE))
+        flow_enlist(&flow->hunger, hunger, lane_of(flow) == FLOW_LIVE);
 }
 
 void flow_set_bulk(struct outbox *outbox, struct flow *flow, bool bulk)
 {
     if (flow->bulk == bulk)
         return;
-    lose(&outbox->waiting[lane_of(flow)], waiting_in(flow));
+    flow_lose(outbox, flow, waiting_in(flow));
     flow->bulk = bulk;
-    gain(&outbox->waiting[lane_of(flow)], waiting_in(flow));
+    flow_gain(outbox, flow, waiting_in(flow));
+}
+
+void flow_set_kind(struct outbox *outbox, struct flow *flow, const struct arrival *arrival, bool is_new)
+{
+    bool mixed = !is_new && (arrival->grouped || flow_is_shared(flow));
+    bool urgent = arrival->urgent && !flow_is_shared(flow);
+    bool vital = arrival->vital || (mixed && flow->vital);
+    bool keep_newest = arrival->keep_newest && (!mixed || flow->keep_newest);
+    if (urgent == flow->urgent && vital == flow->vital && keep_newest == flow->keep_newest)
+        return;
+    flow_lose(outbox, flow, waiting_in(flow));
+    flow_unrank(outbox, flow);
+    flow->urgent = urgent;
+    flow->bulk &= !urgent;
+    flow->vital = vital;
+    flow->keep_newest = keep_newest;
+    flow_gain(outbox, flow, waiting_in(flow));
+    if (urgent)
+        flow_enlist(&flow->live, NULL, false);
+    if (!is_new)
+        flow_place(outbox, flow);
+}
+
+void flow_set_owed(struct outbox *outbox, struct flow *flow, uint64_t bytes)
+{
+    outbox->owed_bytes += bytes - flow->owed_bytes;
+    flow->owed_bytes = bytes;
+}
+
+void flow_drop(struct outbox *outbox, struct parcel *parcel)
+{
+    flow_leave_memory(outbox, parcel);
+    flow_forget(outbox, parcel->flow, one(parcel));
+    if (parcel->stored)
+        outbox->shelf->erase(outbox->context, parcel->flow->number, parcel->id - 1, parcel->id);
+    parcel_free(parcel);
+}
+
+void flow_gain(struct outbox *outbox, const struct flow *flow, struct tally tally)
+{
+    gain(&outbox->waiting[lane_of(flow)], tally);
+    outbox->expendable_bytes += flow->keep_newest ? tally.bytes : 0;
+}
+
+void flow_lose(struct outbox *outbox, const struct flow *flow, struct tally tally)
+{
+    lose(&outbox->waiting[lane_of(flow)], tally);
+    outbox->expendable_bytes -= flow->keep_newest ? tally.bytes : 0;
 }
 
 void flow_forget(struct outbox *outbox, struct flow *flow, struct tally tally)
 {
     lose(&outbox->all, tally);
-    lose(&outbox->waiting[lane_of(flow)], tally);
+    flow_lose(outbox, flow, tally);
 }

@@ -23,9 +23,22 @@ void flow_enlist(struct flow_link *link, struct flow_link **list, bool front);
 /* Puts the flow on the lists that its state calls for, or frees it if it is done. */
 void flow_place(struct outbox *outbox, struct flow *flow);
 void flow_set_bulk(struct outbox *outbox, struct flow *flow, bool bulk);
+/* Notes what kind of message the flow now gets. Unless it `is_new`, it holds others already. */
+void flow_set_kind(struct outbox *outbox, struct flow *flow, const struct arrival *arrival, bool is_new);
+/* Keep the flow among those that can make way, if it is one, or take it out. */
+void flow_rank(struct outbox *outbox, struct flow *flow);
+void flow_unrank(struct outbox *outbox, struct flow *flow);
+void flow_set_owed(struct outbox *outbox, struct flow *flow, uint64_t bytes);
+/* Has the shelf erase what the flow owes, unless a fetch is under way. */
+void flow_pay(struct outbox *outbox, struct flow *flow);
 
 void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front);
 void flow_leave_memory(struct outbox *outbox, struct parcel *parcel);
+/* Discards a message that waits in memory. */
+void flow_drop(struct outbox *outbox, struct parcel *parcel);
+/* Counts messages as waiting in the flow, or as no longer. */
+void flow_gain(struct outbox *outbox, const struct flow *flow, struct tally tally);
+void flow_lose(struct outbox *outbox, const struct flow *flow, struct tally tally);
 /* Takes messages that were waiting in the flow out of the outbox's totals. */
 void flow_forget(struct outbox *outbox, struct flow *flow, struct tally tally);
 /* 0 is never. */
@@ -44,7 +57,16 @@ static inline struct tally waiting_in(const struct flow *flow)
                           flow->in_memory.bytes + flow->shelved.bytes};
 }
 
+/* One that the far end has a part of is let finish. */
+static inline struct parcel *flow_oldest_unbegun(const struct flow *flow)
+{
+    struct parcel *parcel = flow->parcels;
+    while (parcel && parcel->begun)
+        parcel = parcel->next;
+    return parcel;
+}
+
 static inline enum flow_lane lane_of(const struct flow *flow)
 {
-    return flow->bulk ? FLOW_BULK : FLOW_LIVE;
+    return flow->urgent ? FLOW_URGENT : flow->bulk ? FLOW_BULK : FLOW_LIVE;
 }

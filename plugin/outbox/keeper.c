@@ -14,6 +14,8 @@ enum {
     STORED_RETAIN = 0x04,
     STORED_RESTORES = 0x08,
     STORED_URGENT = 0x10,
+    STORED_KEEP_NEWEST = 0x20,
+    STORED_VITAL = 0x40,
 };
 
 static void release_body(struct journal_step *step)
@@ -74,7 +76,8 @@ static bool put(void *context, const struct parcel *parcel)
     struct carried_message message = {0};
     body_read(parcel->body, &message);
     uint64_t flags = parcel->qos | (parcel->retain ? STORED_RETAIN : 0) | (parcel->restores ? STORED_RESTORES : 0) |
-                     (parcel->flow->urgent ? STORED_URGENT : 0);
+                     (parcel->flow->urgent ? STORED_URGENT : 0) | (parcel->flow->keep_newest ? STORED_KEEP_NEWEST : 0) |
+                     (parcel->flow->vital ? STORED_VITAL : 0);
     struct journal_step step = {
         JOURNAL_PUT,
         parcel->qos > 0 && keeper->durable ? JOURNAL_SYNCED : JOURNAL_PROMPT,
@@ -130,6 +133,8 @@ static void take_answer(struct journal_step *step)
     uint64_t expired = outbox_fetch_lost(outbox, flow, answer->expired);
     uint64_t damaged =
         outbox_fetch_lost(outbox, flow, answer->exhausted && !row ? (struct tally){UINT64_MAX, 0} : answer->damaged);
+    if (step->range.shed_bytes)
+        outbox_fetch_shed(outbox, flow, answer->shed, answer->next_id);
     outbox_fetch_ended(outbox, flow, (int64_t)answer->next_expiry_s);
     keeper->hooks->fetched(keeper, expired, damaged);
 }
@@ -137,8 +142,13 @@ static void take_answer(struct journal_step *step)
 static bool fetch(void *context, const struct flow *flow, size_t bytes)
 {
     struct keeper *keeper = context;
-    struct journal_range range = {keeper->number, flow->number, flow->shelved_after_id,
-                                  flow->last_id,  bytes,        (uint64_t)keeper->hooks->now_s(keeper)};
+    struct journal_range range = {keeper->number,
+                                  flow->number,
+                                  flow->shelved_after_id,
+                                  flow->last_id,
+                                  bytes,
+                                  (uint64_t)keeper->hooks->now_s(keeper),
+                                  bytes ? 0 : flow->owed_bytes};
     struct journal_step *step = add(keeper, &(struct journal_step){JOURNAL_FETCH, JOURNAL_PROMPT, .range = range,
                                                                    .done = take_answer, .owner = keeper});
     if (!step)
@@ -154,18 +164,23 @@ static void read_window(void *context, struct window *window)
     keeper->hooks->read(keeper, window);
 }
 
-static bool can_spare(void *context, size_t bytes, bool needed)
+static bool can_spare(void *context, size_t bytes, enum need need)
 {
     struct keeper *keeper = context;
-    return keeper->hooks->can_spare(keeper, bytes, needed);
+    return keeper->hooks->can_spare(keeper, bytes, need);
 }
 
 const struct shelf keeper_shelf = {put, erase, fetch, read_window, can_spare};
 
 bool keeper_restore(struct keeper *keeper, const struct journal_flow *flow)
 {
-    return outbox_restore(&keeper->outbox, (uint32_t)flow->number, flow->key, flow->tally, flow->last_id,
-                          &flow->authors);
+    if (!outbox_restore(&keeper->outbox, (uint32_t)flow->number, flow->key, flow->tally, flow->last_id, &flow->authors))
+        return false;
+    struct arrival latest = {.urgent = flow->flags & STORED_URGENT,
+                             .vital = flow->flags & (STORED_URGENT | STORED_VITAL),
+                             .keep_newest = flow->flags & STORED_KEEP_NEWEST};
+    outbox_restore_kind(&keeper->outbox, (uint32_t)flow->number, &latest, flow->first_id);
+    return true;
 }
 
 void keeper_let_go(struct keeper *keeper)

@@ -11,7 +11,7 @@ struct keeper_hooks {
     void (*adding)(struct keeper *keeper);
     /* As in struct shelf. */
     void (*read)(struct keeper *keeper, struct window *window);
-    bool (*can_spare)(struct keeper *keeper, size_t bytes, bool needed);
+    bool (*can_spare)(struct keeper *keeper, size_t bytes, enum need need);
     /* A fetch is answered. These messages had expired, or were damaged. */
     void (*fetched)(struct keeper *keeper, uint64_t expired, uint64_t damaged);
     /* Since 1970. */

@@ -8,11 +8,14 @@
 /* The bridge protocol and the journal both name a flow by a number below this. */
 #define FLOW_NUMBERS 65536
 
-/* Each lane can have one message partly sent. */
+/* An outbox has three classes. The bridge protocol has a lane for the first two, each with at most one message partly
+ * sent, and urgent messages travel in the live one. */
 enum flow_lane {
     FLOW_LIVE,
     FLOW_BULK,
     FLOW_LANES,
+    FLOW_URGENT = FLOW_LANES,
+    FLOW_CLASSES,
 };
 
 /* What becomes of a message that leaves an outbox. */

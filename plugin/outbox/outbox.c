@@ -50,6 +50,14 @@ bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct
     return true;
 }
 
+void outbox_restore_kind(struct outbox *outbox, uint32_t number, const struct arrival *latest, uint64_t first_id)
+{
+    struct flow *flow = outbox->numbered[number];
+    flow->shelved_after_id = first_id ? first_id - 1 : 0;
+    flow_set_kind(outbox, flow, latest, true);
+    flow_place(outbox, flow);
+}
+
 static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t before_id)
 {
     uint64_t count = flow->shelved.messages;
@@ -58,17 +66,14 @@ static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t 
     flow_forget(outbox, flow, flow->shelved);
     flow->shelved = flow->unfetched = (struct tally){0};
     flow->shelved_after_id = before_id - 1;
+    flow_set_owed(outbox, flow, 0);
 
     struct parcel *parcel, *next;
     DL_FOREACH_SAFE (flow->parcels, parcel, next) {
         /* Or on a link that keeps breaking, no large message would ever get across. */
         if (parcel->begun)
             continue;
-        flow_leave_memory(outbox, parcel);
-        flow_forget(outbox, flow, one(parcel));
-        if (parcel->stored)
-            outbox->shelf->erase(outbox->context, flow->number, parcel->id - 1, parcel->id);
-        parcel_free(parcel);
+        flow_drop(outbox, parcel);
         count++;
     }
     return count;
@@ -112,9 +117,11 @@ static bool belongs_in_memory(const struct outbox *outbox, const struct parcel *
     const struct flow *flow = parcel->flow;
     if (!outbox->online || flow->shelved.messages || flow->fetching || parcel->body->source)
         return false;
-    bool live = !flow->bulk && !flow->urgent;
+    if (flow->urgent && outbox->waiting[FLOW_URGENT].bytes < outbox->live_flow_bytes)
+        return outbox->shelf->can_spare(outbox->context, 0, NEED_URGENT);
+    bool live = lane_of(flow) == FLOW_LIVE;
     return (live || (outbox->ready_bytes < READY_BYTES && flow->ready_bytes < READY_BYTES)) &&
-           outbox->shelf->can_spare(outbox->context, 0, live);
+           outbox->shelf->can_spare(outbox->context, 0, live ? NEED_TO_GO_ON : NEED_USEFUL);
 }
 
 int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct arrival *arrival)
@@ -124,9 +131,9 @@ int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct ar
     struct flow *flow = flow_for(outbox, choose_key(outbox, arrival), parcel->id);
     if (!flow)
         return -1;
+    flow_set_kind(outbox, flow, arrival, flow->last_id == 0);
     uint64_t replaced = arrival->latest_only && !flow_is_shared(flow) ? drop_waiting(outbox, flow, parcel->id) : 0;
 
-    flow->urgent = arrival->urgent && !flow_is_shared(flow);
     flow_set_bulk(outbox, flow, !flow->urgent && !stays_live(outbox, flow, arrival));
     flow_enlist(&flow->live, flow->bulk || flow->urgent ? NULL : &outbox->live, false);
 
@@ -138,7 +145,7 @@ int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct ar
         return -1 - (int64_t)replaced;
     }
     gain(&outbox->all, one(parcel));
-    gain(&outbox->waiting[lane_of(flow)], one(parcel));
+    flow_gain(outbox, flow, one(parcel));
     flow->last_id = parcel->id;
     authors_note(&flow->authors, parcel->author, parcel->id, flow->first_id);
     if (in_memory) {
@@ -207,7 +214,7 @@ void outbox_take(struct outbox *outbox, struct parcel *parcel)
 {
     struct flow *flow = parcel->flow;
     flow_leave_memory(outbox, parcel);
-    lose(&outbox->waiting[lane_of(flow)], one(parcel));
+    flow_lose(outbox, flow, one(parcel));
     flow->taken++;
     flow->unparked = false;
     outbox->changes++;
@@ -260,10 +267,11 @@ void outbox_put_back(struct outbox *outbox, struct parcel *parcel)
     flow->taken--;
     flow->unparked = parcel->begun;
     flow_enter_memory(outbox, parcel, true);
-    gain(&outbox->waiting[lane_of(flow)], one(parcel));
+    flow_gain(outbox, flow, one(parcel));
     /* The flow may have turned live behind a large message, which can only resume in its own lane. */
     if (!flow->urgent && (parcel->begun || waiting_in(flow).bytes > outbox->live_flow_bytes))
         flow_set_bulk(outbox, flow, true);
+    flow_unrank(outbox, flow);
     outbox->recalls++;
     outbox->changes++;
     flow_enlist(&flow->turn, &outbox->lists[FLOWS_READY + lane_of(flow)], true);

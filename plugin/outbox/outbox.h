@@ -4,14 +4,17 @@
  * memory; the rest lies on a shelf, which is the journal, and is fetched as its turn comes near.
  *
  *                    sent       in memory      on the shelf
- *   live   alarm     7          9
+ *   urgent alarm     7          9
+ *   live   door      12
  *   bulk   records   1 2        3 5 6          8 10 11 ...
  *   bulk   camera                              4
  *
- * A flow is live while little of it waits and the link is up. Otherwise it is in the bulk lane. The flows of a lane
- * take turns, so after an outage a quiet topic is soon live again, however long the backlog of the others. */
+ * A flow is urgent if its topic is, whatever its length, its messages' size and the link.
+ * Another flow is live while little of it waits and the link is up. Otherwise it is in the bulk lane. The flows of a
+ * lane take turns, so after an outage a quiet topic is soon live again, however long the backlog of the others. */
 #pragma once
 
+#include "base/heap.h"
 #include "outbox/parcel.h"
 #include "sched/authors.h"
 #include "segment/purse.h"
@@ -21,11 +24,12 @@
 
 /* Where a flow waits. */
 enum flow_list {
-    FLOWS_READY,                              /* One for each lane */
-    FLOWS_PARKED = FLOWS_READY + FLOW_LANES,  /* For each lane: until its sliced message is done */
-    FLOWS_BEHIND = FLOWS_PARKED + FLOW_LANES, /* A Will, until its client's messages have left */
-    FLOWS_HUNGRY,                             /* For a fetch */
-    FLOWS_HELD,                               /* For the far end's subscribers */
+    FLOWS_READY,                                /* One for each lane */
+    FLOWS_PARKED = FLOWS_READY + FLOW_CLASSES,  /* For each lane: until its sliced message is done */
+    FLOWS_BEHIND = FLOWS_PARKED + FLOW_CLASSES, /* A Will, until its client's messages have left */
+    FLOWS_HUNGRY,                               /* For a fetch */
+    FLOWS_HUNGRY_URGENT,                        /* These are fetched first */
+    FLOWS_HELD,                                 /* For the far end's subscribers */
     FLOW_LISTS,
 };
 
@@ -39,6 +43,8 @@ struct flow {
     uint64_t key;
     uint32_t number; /* Its name on the wire and on the shelf */
     bool bulk, urgent, slicing, unparked, fetching;
+    bool vital;        /* It holds urgent messages, though perhaps tied to others and so not `urgent` itself */
+    bool keep_newest;  /* All of its messages may make way */
     bool held;         /* By the far end, for as long as it is bulk */
     uint64_t first_id; /* No message before this one is left */
     uint64_t last_id;
@@ -51,23 +57,33 @@ struct flow {
     struct tally shelved; /* Only there: all that it has above `shelved_after_id` */
     uint64_t shelved_after_id;
     struct tally unfetched; /* Of what was shelved when the current fetch began */
+    uint64_t owed_bytes;    /* Of its oldest shelved messages, which are to make way */
+    struct heap_node age;
     struct flow_link turn, hunger, live;
     UT_hash_handle hh;
 };
 
 struct window;
 
+/* What memory is wanted for. Each may use more than the one before. */
+enum need {
+    NEED_USEFUL,
+    NEED_TO_GO_ON,
+    NEED_URGENT,
+};
+
 /* The shelf does these in the order asked. Those that return false have run out of memory. */
 struct shelf {
     bool (*put)(void *context, const struct parcel *parcel);
     void (*erase)(void *context, uint32_t flow, uint64_t after_id, uint64_t through_id);
-    /* Wanted: what the flow has shelved by now, until it makes `bytes`. With 0, only to hear what has expired.
+    /* Wanted: what the flow has shelved by now, until it makes `bytes`. With 0, only to hear what has expired
+     * or, if the flow has `owed_bytes`, to erase that much.
      * The answer comes later, through outbox_fetched(). */
     bool (*fetch)(void *context, const struct flow *flow, size_t bytes);
     /* Has the window's job run, and then calls window_done(). */
     void (*read)(void *context, struct window *window);
-    /* Whether the broker can spare this much memory, which is `needed` to go on or else merely useful. */
-    bool (*can_spare)(void *context, size_t bytes, bool needed);
+    /* Whether the broker can spare this much memory. */
+    bool (*can_spare)(void *context, size_t bytes, enum need need);
 };
 
 struct outbox {
@@ -87,9 +103,13 @@ struct outbox {
     struct flow_link *live;
 
     struct tally all; /* Waiting or taken */
-    struct tally waiting[FLOW_LANES];
-    size_t ready_bytes; /* In memory, and not held */
-    size_t fetch_count; /* Under way */
+    struct tally waiting[FLOW_CLASSES];
+    struct heap expendable[2]; /* The keep_newest flows, by `vital`, and then by their oldest message */
+    uint64_t expendable_bytes; /* What waits in them */
+    uint64_t owed_bytes;       /* Of all flows */
+    uint64_t shed_messages;    /* Have made way. For the caller to count and clear */
+    size_t ready_bytes;        /* In memory, and not held */
+    size_t fetch_count;        /* Under way */
     size_t slicing_count;
     size_t changes;        /* Since the Wills were last looked at */
     size_t waiting_wills;  /* As of then */
@@ -104,6 +124,9 @@ struct arrival {
     bool latest_only; /* It replaces those that wait with its key */
     bool live_first;  /* It may go ahead of its key's backlog */
     bool durable;     /* It goes on the shelf in any case */
+    bool vital;       /* It is on an urgent topic. Unless it is `grouped`, that makes it `urgent` too */
+    bool grouped;     /* Its key is also that of other topics */
+    bool keep_newest; /* It may make way for newer ones */
 };
 
 /* Frees all, and leaves the shelf as it is. Nothing may be out with the sender, and no fetch may be answered. */
@@ -111,7 +134,13 @@ void outbox_clear(struct outbox *outbox);
 /* Adds a flow that is on the shelf from an earlier run. Returns false if out of memory. */
 bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct tally shelved, uint64_t last_id,
                     const struct authors *authors);
+/* After that: how its latest message was treated, and the id of its oldest. */
+void outbox_restore_kind(struct outbox *outbox, uint32_t number, const struct arrival *latest, uint64_t first_id);
 
+/* Discards old messages to make room for a new one of so many bytes, and returns whether it found enough. Those under
+ * keep_newest make way for their own kind, and for others while they are over half of the backlog. For an urgent
+ * message the largest flow does so too. An urgent one makes way only for another. */
+bool outbox_make_way(struct outbox *outbox, const struct arrival *arrival, uint64_t bytes);
 /* Takes a message whose id is above all before it. Returns how many it replaced, or if out of memory -1 less that many.
  */
 int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct arrival *arrival);
@@ -145,6 +174,8 @@ void outbox_prefetch(struct outbox *outbox);
 void outbox_fetched(struct outbox *outbox, uint32_t number, struct parcel *parcel);
 /* After those: the shelf no longer has so many of what it was asked for. Returns how many that makes. */
 uint64_t outbox_fetch_lost(struct outbox *outbox, uint32_t number, struct tally lost);
+/* Or: so many have made way, and the oldest that is left has at least this id. */
+void outbox_fetch_shed(struct outbox *outbox, uint32_t number, struct tally shed, uint64_t next_id);
 /* The end of an answer, which may say when the next of the others expires. */
 void outbox_fetch_ended(struct outbox *outbox, uint32_t number, int64_t next_expiry_s);
 /* Has the shelf erase what has expired. It is due after `next_expiry_s`. */

@@ -56,7 +56,7 @@ static void read_ahead(struct outbox *outbox, struct body *body, size_t offset, 
         offset = window->offset + window->bytes;
     for (; count < WINDOWS_AHEAD && offset < body->stream->bytes; count++) {
         size_t bytes = least(chunks_in(piece_bytes) * JOURNAL_CHUNK_BYTES, body->stream->bytes - offset);
-        if (!outbox->shelf->can_spare(outbox->context, bytes, count == 0))
+        if (!outbox->shelf->can_spare(outbox->context, bytes, count > 0 ? NEED_USEFUL : NEED_TO_GO_ON))
             return;
         struct window *window = malloc(sizeof(*window) + bytes);
         if (!window)

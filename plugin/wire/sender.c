@@ -5,7 +5,9 @@
 
 #include "base/numbers.h"
 
-#define LIVE_BYTES_PER_BULK_BYTE 3
+/* Kept for urgent messages: bytes in flight beyond the window, and places among the unsettled. */
+#define URGENT_KEPT_BYTES (16 << 10)
+#define URGENT_KEPT_MESSAGES (WIRE_UNSETTLED_MAX_MESSAGES / 16)
 #define UNSETTLED_MAX_BYTES (2 * PACER_WINDOW_MAX_BYTES)
 /* Before the link is known, and on a slow one, the live lane may still hold a burst of this size. */
 #define LIVE_LANE_MIN_BYTES (64 << 10)
@@ -20,6 +22,11 @@ size_t sender_batch_bytes(const struct sender *sender)
 {
     size_t bytes = sender->fixed_batch_bytes ? sender->fixed_batch_bytes : pacer_batch_bytes(&sender->pacer);
     return sender->frame_max_bytes ? least(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) : bytes;
+}
+
+static enum flow_lane wire_lane(enum flow_lane lane)
+{
+    return lane == FLOW_URGENT ? FLOW_LIVE : lane;
 }
 
 static void finish(struct sender *sender, struct parcel *parcel, enum fate fate, uint8_t reason)
@@ -68,6 +75,7 @@ static void drop_oldest_flight(struct sender *sender)
 {
     struct flight *flight = sender->flights;
     sender->bulk_in_flight -= flight->bulk_messages;
+    sender->urgent_in_flight_bytes -= flight->lane == FLOW_URGENT ? flight->stamp.bytes : 0;
     DL_DELETE(sender->flights, flight);
     free(flight);
 }
@@ -178,14 +186,15 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum fl
 
 static size_t message_allowance(const struct sender *sender, enum flow_lane lane)
 {
-    size_t out = HASH_COUNT(sender->unsettled) + FLOW_LANES;
+    size_t out = HASH_COUNT(sender->unsettled) + FLOW_LANES + (lane == FLOW_URGENT ? 0 : URGENT_KEPT_MESSAGES);
     /* One huge message that is not yet settled must not hold up live ones. */
-    size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == FLOW_LIVE ? WIRE_PAYLOAD_MAX_BYTES : 0);
+    size_t limit_bytes = UNSETTLED_MAX_BYTES + (lane == FLOW_BULK ? 0 : WIRE_PAYLOAD_MAX_BYTES);
     if (out >= WIRE_UNSETTLED_MAX_MESSAGES || sender->unsettled_bytes >= limit_bytes)
         return 0;
     /* A far end that is slow to settle must not take the memory that others need. */
     if (sender->unsettled_bytes >= LIVE_LANE_MIN_BYTES &&
-        !sender->outbox->shelf->can_spare(sender->outbox->context, 0, true))
+        !sender->outbox->shelf->can_spare(sender->outbox->context, 0,
+                                          lane == FLOW_URGENT ? NEED_URGENT : NEED_TO_GO_ON))
         return 0;
     size_t count = least(WIRE_UNSETTLED_MAX_MESSAGES - out, WIRE_BATCH_MAX_MESSAGES);
     if (lane == FLOW_BULK)
@@ -208,8 +217,8 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
         struct outgoing outgoing;
         if (!prepare(sender, parcel, &outgoing))
             continue;
-        bool sliced = outgoing.message.payload.bytes > 0 && needs_slicing(sender, lane, &outgoing.message);
-        if (sliced && sender->transfers[lane].parcel) {
+        bool sliced = outgoing.message.payload.bytes > 0 && needs_slicing(sender, wire_lane(lane), &outgoing.message);
+        if (sliced && sender->transfers[wire_lane(lane)].parcel) {
             outgoing_clear(&outgoing);
             outbox_park(sender->outbox, lane);
             continue;
@@ -219,7 +228,7 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
             return count;
         }
         if (sliced) {
-            put_open(sender, writer, lane, parcel, &outgoing);
+            put_open(sender, writer, wire_lane(lane), parcel, &outgoing);
             return 0;
         }
         if (count++ == 0)
@@ -234,54 +243,66 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
     return count;
 }
 
+/* Whether the class has slices to send: its own, or those of the live message that an urgent one waits for. */
+static bool has_slices(const struct sender *sender, enum flow_lane lane)
+{
+    const struct parcel *parcel = sender->transfers[wire_lane(lane)].parcel;
+    if (!parcel || lane == FLOW_BULK)
+        return parcel;
+    return (lane == FLOW_URGENT) == (parcel->flow->urgent || sender->outbox->lists[FLOWS_PARKED + FLOW_URGENT]);
+}
+
 static bool has_work(struct sender *sender, enum flow_lane lane)
 {
     if (lane == FLOW_BULK && sender->room == 0)
         return false;
-    if (sender->transfers[lane].parcel)
-        return true;
-    outbox_unpark(sender->outbox, lane);
-    return outbox_peek(sender->outbox, lane);
+    if (!sender->transfers[wire_lane(lane)].parcel)
+        outbox_unpark(sender->outbox, lane);
+    return has_slices(sender, lane) || outbox_peek(sender->outbox, lane);
 }
 
 static bool put_frame(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct flight *flight)
 {
     uint32_t count = 0;
-    bool slice_first = sender->transfers[lane].parcel && sender->slice_next[lane];
+    bool slice_first = has_slices(sender, lane) && sender->slice_next[lane];
     if (!slice_first)
         count = put_messages(sender, writer, lane);
     sender->slice_next[lane] = writer->bytes > 0;
-    if (writer->bytes == 0 && sender->transfers[lane].parcel)
-        put_slice(sender, writer, lane);
+    if (writer->bytes == 0 && has_slices(sender, lane))
+        put_slice(sender, writer, wire_lane(lane));
     /* Its next slice is still being read. */
     if (writer->bytes == 0 && slice_first && !sender->interrupted)
         count = put_messages(sender, writer, lane);
     flight->bulk_messages = lane == FLOW_BULK ? count : 0;
-    if (lane == FLOW_BULK)
-        sender->owed_to_bulk_bytes -= least(sender->owed_to_bulk_bytes, writer->bytes);
+    flight->lane = lane;
+    shares_charge(&sender->shares, lane, writer->bytes);
     return writer->bytes > 0;
+}
+
+static bool window_has_room(const struct sender *sender, enum flow_lane lane)
+{
+    return pacer_has_room(&sender->pacer, lane != FLOW_BULK) ||
+           (lane == FLOW_URGENT && sender->urgent_in_flight_bytes < URGENT_KEPT_BYTES);
 }
 
 static bool choose_frame(struct sender *sender, struct wire_writer *writer, struct flight *flight)
 {
-    bool live = has_work(sender, FLOW_LIVE);
-    bool bulk = has_work(sender, FLOW_BULK);
-    if (!bulk)
-        sender->owed_to_bulk_bytes = 0;
-    if (!pacer_has_room(&sender->pacer, live)) {
-        if (live || bulk)
+    size_t next_bytes[FLOW_CLASSES];
+    enum flow_lane order[FLOW_CLASSES];
+    for (enum flow_lane lane = 0; lane < FLOW_CLASSES; lane++)
+        next_bytes[lane] = has_work(sender, lane) ? sender_batch_bytes(sender) : 0;
+    size_t count = shares_order(&sender->shares, next_bytes, order);
+    for (size_t i = 0; i < count; i++) {
+        /* One that is owed a turn may use the room of those that owe it. */
+        bool has_room = false;
+        for (size_t j = i; j < count; j++)
+            has_room |= window_has_room(sender, order[j]);
+        if (!has_room && i == 0)
             pacer_blocked(&sender->pacer);
-        return false;
+        if (has_room && put_frame(sender, writer, order[i], flight))
+            return true;
     }
-    bool bulk_first = bulk && sender->owed_to_bulk_bytes >= sender_batch_bytes(sender);
-    if (bulk_first && put_frame(sender, writer, FLOW_BULK, flight))
-        return true;
-    if (live && put_frame(sender, writer, FLOW_LIVE, flight)) {
-        if (!bulk_first)
-            sender->owed_to_bulk_bytes += writer->bytes / LIVE_BYTES_PER_BULK_BYTE;
-        return true;
-    }
-    return bulk && pacer_has_room(&sender->pacer, false) && put_frame(sender, writer, FLOW_BULK, flight);
+    return false;
 }
 
 bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t now)
@@ -293,10 +314,11 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
         free(flight);
         return false;
     }
-    bool busy = has_work(sender, FLOW_BULK) || has_work(sender, FLOW_LIVE);
+    bool busy = has_work(sender, FLOW_BULK) || has_work(sender, FLOW_LIVE) || has_work(sender, FLOW_URGENT);
     flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, busy, now);
     DL_APPEND(sender->flights, flight);
     sender->bulk_in_flight += flight->bulk_messages;
+    sender->urgent_in_flight_bytes += flight->lane == FLOW_URGENT ? flight->stamp.bytes : 0;
     sender->sent++;
     sender->outbox->live_bytes = sender->pacer.window_bytes + LIVE_LANE_MIN_BYTES;
     return true;

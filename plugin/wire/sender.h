@@ -1,7 +1,8 @@
 /* The sending half of a bridge: makes frames of the outbox's messages, and keeps each until the far end has settled
- * it. Live messages go first, and the bulk lane is sure of a quarter of the link. */
+ * it. Urgent messages go first, and have places of their own in flight. */
 #pragma once
 
+#include "outbox/shares.h"
 #include "outbox/window.h"
 #include "wire/figures.h"
 #include "wire/pacer.h"
@@ -31,6 +32,7 @@ struct flight {
     struct flight *prev, *next;
     struct pacer_stamp stamp;
     uint32_t bulk_messages;
+    enum flow_lane lane; /* The class that it was sent for */
 };
 
 struct sender {
@@ -52,9 +54,10 @@ struct sender {
     uint64_t room, bulk_in_flight; /* Messages */
     struct transfer transfers[FLOW_LANES];
     struct wire_position resumable[FLOW_LANES];
-    size_t owed_to_bulk_bytes;
-    bool slice_next[FLOW_LANES]; /* A lane's slices and batches take turns */
-    bool interrupted;            /* sender_next() stopped to bound its work, and wants to be called again */
+    size_t urgent_in_flight_bytes;
+    struct shares shares;
+    bool slice_next[FLOW_CLASSES]; /* A lane's slices and batches take turns */
+    bool interrupted;              /* sender_next() stopped to bound its work, and wants to be called again */
 };
 
 /* Takes the far end's HELLO, and starts a connection whose own HELLO names `stream` and `connection`. */

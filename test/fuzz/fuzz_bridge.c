@@ -77,9 +77,9 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     *ids |= 1U << parcel->id;
 }
 
-static bool can_spare(void *context, size_t bytes, bool needed)
+static bool can_spare(void *context, size_t bytes, enum need need)
 {
-    (void)context, (void)bytes, (void)needed;
+    (void)context, (void)bytes, (void)need;
     return true;
 }
 

@@ -131,9 +131,9 @@ static inline bool rig_fetch(void *rig, const struct flow *flow, size_t bytes)
     return true;
 }
 
-static inline bool rig_can_spare(void *context, size_t bytes, bool needed)
+static inline bool rig_can_spare(void *context, size_t bytes, enum need need)
 {
-    return needed || ((struct rig *)context)->body_bytes + bytes < 2 << 20;
+    return need != NEED_USEFUL || ((struct rig *)context)->body_bytes + bytes < 2 << 20;
 }
 
 static inline void rig_answer(struct rig *rig, struct step step)

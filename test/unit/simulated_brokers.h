@@ -130,9 +130,9 @@ static inline void end_read(struct keeper *keeper, struct window *window)
     DL_APPEND(((struct end *)keeper)->broker->reads, &window->job);
 }
 
-static inline bool end_can_spare(struct keeper *keeper, size_t bytes, bool needed)
+static inline bool end_can_spare(struct keeper *keeper, size_t bytes, enum need need)
 {
-    return needed || *keeper->total_bytes + bytes < world.budget_bytes;
+    return need != NEED_USEFUL || *keeper->total_bytes + bytes < world.budget_bytes;
 }
 
 static inline void end_fetched(struct keeper *keeper, uint64_t expired, uint64_t damaged)

@@ -142,10 +142,10 @@ static bool hand_back_one(struct outlet *outlet, struct parcel *parcel)
 static struct parcel *next_to_hand_back(struct outlet *outlet)
 {
     struct outbox *outbox = &outlet->keeper.outbox;
-    outbox_unpark(outbox, FLOW_LIVE);
-    outbox_unpark(outbox, FLOW_BULK);
-    struct parcel *live = outbox_peek(outbox, FLOW_LIVE);
-    if (live)
+    for (enum flow_lane lane = 0; lane < FLOW_CLASSES; lane++)
+        outbox_unpark(outbox, lane);
+    struct parcel *live = outbox_peek(outbox, FLOW_URGENT);
+    if (live || (live = outbox_peek(outbox, FLOW_LIVE)))
         return live;
     struct parcel *first = outbox_peek(outbox, FLOW_BULK), *parcel = first;
     for (int i = 0; parcel && is_large(outlet->session, parcel) && i < HAND_BACK_MESSAGES; i++) {

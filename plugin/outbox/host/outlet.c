@@ -37,10 +37,10 @@ static void on_read_done(struct job *job)
         wake(outlet_of(outbox->context));
 }
 
-static bool on_can_spare(struct keeper *keeper, size_t bytes, bool needed)
+static bool on_can_spare(struct keeper *keeper, size_t bytes, enum need need)
 {
     /* A piece that is longer than any budget is one whole message, for an ordinary far end. */
-    return outlet_can_spare(outlet_of(keeper), needed ? least(bytes, JOURNAL_CHUNK_BYTES) : bytes, needed);
+    return outlet_can_spare(outlet_of(keeper), need == NEED_USEFUL ? bytes : least(bytes, JOURNAL_CHUNK_BYTES), need);
 }
 
 static void on_fetched(struct keeper *keeper, uint64_t expired, uint64_t damaged)
@@ -48,6 +48,7 @@ static void on_fetched(struct keeper *keeper, uint64_t expired, uint64_t damaged
     struct outlet *outlet = outlet_of(keeper);
     outlet_count_discards(outlet, DISCARD_EXPIRED, expired);
     outlet_count_discards(outlet, DISCARD_DAMAGED, damaged);
+    outlet_count_shed(outlet);
     outlet_expire_soon(outlet);
     wake(outlet);
 }
@@ -83,12 +84,13 @@ static void expire(struct timer *timer)
 void outlet_resume_publishers(struct outlet *outlet, bool anyway)
 {
     const struct outbox *outbox = &outlet->keeper.outbox;
-    if (!outlet->has_paused_publishers ||
-        !(anyway || outbox->all.bytes < outbox->live_bytes ||
-          outlet_has_room(outlet, scribe_limit_bytes(outlet->lanes->scribe) / RESUME_PART)))
+    if (!outlet->full_at_bytes || !(anyway || outbox->all.bytes < outbox->live_bytes ||
+                                    outlet_has_room(outlet, scribe_limit_bytes(outlet->lanes->scribe) / RESUME_PART)))
         return;
+    outlet->full_at_bytes = 0;
+    if (outlet->has_paused_publishers)
+        memory_resume_for_bridge(outlet->lanes->memory, outlet);
     outlet->has_paused_publishers = false;
-    memory_resume_for_bridge(outlet->lanes->memory, outlet);
 }
 
 struct outlet *outlet_find(const struct outlets *outlets, const char *client_id)

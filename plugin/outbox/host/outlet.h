@@ -25,6 +25,7 @@ struct outlet {
     instant_t expiry_rests_until;
     bool in_use; /* Further up the stack, so that nothing may be added */
     bool handing_back, has_paused_publishers;
+    uint64_t full_at_bytes; /* What it held when room ran out or it last paused a publisher; 0 while it has room */
     bool wants_own_retained, restores_retained;
     uint64_t added_bytes, discarded_messages; /* Ever */
 
@@ -67,10 +68,15 @@ void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info,
 /* Mosquitto's hook. */
 uint64_t outlet_route_early(void *session, bool dup);
 
-/* room.c */
+/* room.c. Whether the message is to be taken. That may pause its publisher, or discard others. */
+bool outlet_make_room(struct outlet *outlet, const struct mosquitto_entry_info *info, const struct arrival *arrival,
+                      size_t sent_bytes);
+/* Counts the messages that have made way. */
+void outlet_count_shed(struct outlet *outlet);
+/* For a message of any class. */
 bool outlet_has_room(const struct outlet *outlet, uint64_t bytes);
 /* As in struct shelf. */
-bool outlet_can_spare(const struct outlet *outlet, size_t bytes, bool needed);
+bool outlet_can_spare(const struct outlet *outlet, size_t bytes, enum need need);
 
 /* retained.c. The second does nothing if the first fails. */
 bool outlet_can_note_retained(struct outlet *outlet, const struct mosquitto_base_msg *msg);

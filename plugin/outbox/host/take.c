@@ -29,6 +29,8 @@ static struct arrival arrival_of(const struct outlet *outlet, const struct mosqu
         .latest_only = alone && class->latest_only,
         .live_first = alone && filters_match(&outlet->lanes->outlets->options.live_first, info->msg->topic),
         .durable = info->qos > 0 && outlet_is_journaled(outlet),
+        .vital = class->urgent,
+        .grouped = !alone,
     };
 }
 
@@ -66,25 +68,6 @@ static struct body *body_for(struct outlet *outlet, const struct mosquitto_base_
     return body ? body_hold(body) : NULL;
 }
 
-/* With its room used up, only a connected bridge can have its publishers paused. Returns false to discard. */
-static bool make_room(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes)
-{
-    struct lanes *lanes = outlet->lanes;
-    const struct outbox *outbox = &outlet->keeper.outbox;
-    bool flows_freely = outbox->online && outbox->all.bytes < outbox->live_bytes + sent_bytes;
-    /* Another bridge may have paid for the one copy. */
-    const struct body *shared = publish_of(lanes, info->msg)->body;
-    if (flows_freely || outlet_has_room(outlet, shared && shared->references > 1 ? 0 : info->msg->payloadlen))
-        return true;
-    if (info->qos == 0 || !outbox->online || lanes->memory->options.overflow == OVERFLOW_DROP)
-        return false;
-    struct session *publisher = publisher_of(info->msg);
-    if (publisher)
-        memory_pause_for_bridge(publisher, outlet);
-    outlet->has_paused_publishers = true;
-    return true;
-}
-
 /* Mosquitto takes a bridge for connected from when it has a socket, however long the far end leaves it unanswered. */
 static bool is_only_for_a_connection(const struct outlet *outlet, const struct mosquitto_entry_info *info)
 {
@@ -108,7 +91,7 @@ static void hold_publisher(struct lanes *lanes, const struct mosquitto_base_msg 
         memory_pause_for_commit(publisher);
 }
 
-static void add(struct outlet *outlet, const struct mosquitto_entry_info *info)
+static void add(struct outlet *outlet, const struct mosquitto_entry_info *info, struct arrival arrival)
 {
     const struct mosquitto_base_msg *msg = info->msg;
     struct outbox *outbox = &outlet->keeper.outbox;
@@ -122,7 +105,6 @@ static void add(struct outlet *outlet, const struct mosquitto_entry_info *info)
         outlet_count_discards(outlet, DISCARD_NO_MEMORY, 1);
         return;
     }
-    struct arrival arrival = arrival_of(outlet, info);
     arrival.live_first &= !info->retain || outlet_can_note_retained(outlet, msg);
     size_t bytes = parcel->body->bytes;
     int64_t replaced = outbox_add(outbox, parcel, &arrival);
@@ -149,11 +131,12 @@ void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info,
     outlet->lanes->counters.offered++;
     bool unwanted =
         is_only_for_a_connection(outlet, info) && outbox->all.bytes + info->msg->payloadlen > HANDSHAKE_BYTES;
-    /* The last is a line that another plugin logs to a bridged topic, about a message that is being sent. */
-    if (unwanted || !make_room(outlet, info, sent_bytes) || outlet->in_use)
+    struct arrival arrival = arrival_of(outlet, info);
+    /* The second is a line that another plugin logs to a bridged topic, about a message that is being sent. */
+    if (unwanted || outlet->in_use || !outlet_make_room(outlet, info, &arrival, sent_bytes))
         outlet_count_discards(outlet, DISCARD_OVERFLOW, 1);
     else
-        add(outlet, info);
+        add(outlet, info, arrival);
     if (outbox->online)
         mosquitto_client_wake(outlet->session->client);
 }

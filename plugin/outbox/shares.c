@@ -1,0 +1,41 @@
+#include "outbox/shares.h"
+
+#include "base/numbers.h"
+
+#define BYTES_SENT_PER_BYTE_OWED 3
+
+/* A debt is kept only for a message that waits. */
+static bool is_due(size_t *owed_bytes, size_t next_bytes)
+{
+    if (next_bytes == 0)
+        *owed_bytes = 0;
+    return next_bytes > 0 && *owed_bytes >= next_bytes;
+}
+
+size_t shares_order(struct shares *shares, const size_t next_bytes[FLOW_CLASSES], enum flow_lane order[FLOW_CLASSES])
+{
+    shares->live_yields = is_due(&shares->owed_by_live_bytes, next_bytes[FLOW_BULK]);
+    bool bulk_first = shares->live_yields || !next_bytes[FLOW_LIVE];
+    enum flow_lane first = bulk_first ? FLOW_BULK : FLOW_LIVE, second = bulk_first ? FLOW_LIVE : FLOW_BULK;
+    bool urgent_yields = shares->urgent_yields = is_due(&shares->owed_by_urgent_bytes, next_bytes[first]);
+    const enum flow_lane all[] = {urgent_yields ? first : FLOW_URGENT, urgent_yields ? FLOW_URGENT : first, second};
+    size_t count = 0;
+    for (size_t i = 0; i < FLOW_CLASSES; i++)
+        if (next_bytes[all[i]])
+            order[count++] = all[i];
+    return count;
+}
+
+void shares_charge(struct shares *shares, enum flow_lane lane, size_t sent_bytes)
+{
+    size_t earned_bytes = (sent_bytes + BYTES_SENT_PER_BYTE_OWED - 1) / BYTES_SENT_PER_BYTE_OWED;
+    if (lane == FLOW_URGENT) {
+        shares->owed_by_urgent_bytes += shares->urgent_yields ? 0 : earned_bytes;
+        return;
+    }
+    shares->owed_by_urgent_bytes -= least(shares->owed_by_urgent_bytes, sent_bytes);
+    if (lane == FLOW_LIVE)
+        shares->owed_by_live_bytes += shares->live_yields ? 0 : earned_bytes;
+    else
+        shares->owed_by_live_bytes -= least(shares->owed_by_live_bytes, sent_bytes);
+}
