@@ -8,7 +8,7 @@
 
 #include "base/time.h"
 #include "disk/worker.h"
-#include "journal/step.h"
+#include "segment/step.h"
 #include "segment/volume.h"
 
 #define JOURNAL_FILE "lanes-journal.db"
