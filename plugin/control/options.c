@@ -7,7 +7,8 @@ static bool parse_user(const struct option *option, const char *text, void *fiel
 }
 
 static const struct option_type option_users = {parse_user, "one user name with no quotes (repeat the option for more)",
-                                                .release = option_release_list, .repeatable = true};
+                                                .release = option_release_list, .repeatable = true,
+                                                .bytes = sizeof(struct text_list)};
 
 const struct option control_options[] = {
     {"control_user", &option_users, .fallback = NULL},

@@ -29,7 +29,8 @@ static void format_policy(const struct option *option, const void *field, char t
     snprintf(text, UNIT_TEXT_SIZE, "%s", (*(const struct policy *const *)field)->name);
 }
 
-static const struct option_type option_policy = {parse_policy, .describe = describe_policy, .format = format_policy};
+static const struct option_type option_policy = {parse_policy, .describe = describe_policy, .format = format_policy,
+                                                 .bytes = sizeof(const struct policy *)};
 
 static const char *const always_in_order[] = {SPARKPLUG_LEVEL "/#", HOMIE_LEVEL "/#", NULL};
 

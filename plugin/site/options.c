@@ -30,7 +30,8 @@ static bool parse_site_prefix(const struct option *option, const char *text, voi
 }
 
 static const struct option_type option_site_prefix = {
-    parse_site_prefix, .allowed = "off, or an IPv4 prefix length and perhaps an IPv6 one, such as /24 or /24 /56"};
+    parse_site_prefix, .allowed = "off, or an IPv4 prefix length and perhaps an IPv6 one, such as /24 or /24 /56",
+    .bytes = sizeof(struct site_prefix)};
 
 const struct option site_options[] = {
     {"site_prefix", &option_site_prefix, .fallback = "/32 /64"},

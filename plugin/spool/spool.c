@@ -114,8 +114,13 @@ struct spool *spool_open(const struct spool_settings *settings)
         errno = error;
         return NULL;
     }
-    spool->limit_bytes = least(limit_bytes, page_bytes(spool->pages.count) / 4 * 3);
+    spool_set_limit(spool, limit_bytes);
     return spool;
+}
+
+void spool_set_limit(struct spool *spool, uint64_t limit_bytes)
+{
+    spool->limit_bytes = least(limit_bytes, page_bytes(spool->pages.count) / 4 * 3);
 }
 
 void spool_close(struct spool *spool)

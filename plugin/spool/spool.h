@@ -86,6 +86,8 @@ void spool_close(struct spool *spool);
 uint64_t spool_used_bytes(const struct spool *spool);
 /* None while the disk fails. */
 uint64_t spool_room_bytes(const struct spool *spool);
+/* It cannot pass the addresses that the spool took when it was opened. */
+void spool_set_limit(struct spool *spool, uint64_t limit_bytes);
 
 /* Begins a batch that has room for a first payload of this length, if no write is under way. */
 bool spool_batch_begin(struct spool *spool, size_t first_length);

@@ -14,9 +14,10 @@ static bool parse_endpoint(const struct option *option, const char *text, void *
 }
 
 static const struct option_type option_endpoint = {
-    parse_endpoint, .allowed =
-                        "off, or ADDRESS:PORT with an address or a name that resolves and a port from 1 to 65535, "
-                        "such as 127.0.0.1:9884 or [::1]:9884"};
+    parse_endpoint,
+    .allowed = "off, or ADDRESS:PORT with an address or a name that resolves and a port from 1 to 65535, "
+               "such as 127.0.0.1:9884 or [::1]:9884",
+    .bytes = sizeof(struct endpoint)};
 
 static bool parse_credential(const struct option *option, const char *text, void *field)
 {
@@ -31,7 +32,7 @@ static void describe_credential(const struct option *option, char allowed[OPTION
 }
 
 static const struct option_type option_credential = {parse_credential, .describe = describe_credential,
-                                                     .release = option_release_text};
+                                                     .release = option_release_text, .bytes = sizeof(char *)};
 
 const struct option status_options[] = {
     {"http", &option_endpoint, offsetof(struct status_options, http), .fallback = "off"},

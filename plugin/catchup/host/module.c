@@ -302,6 +302,12 @@ static int on_publish(void *userdata, struct mosquitto *client, const struct mos
     return MOSQ_ERR_SUCCESS;
 }
 
+static void apply_options(struct lanes *lanes)
+{
+    lanes->catchup->host.budget_bytes = least(lanes->memory->budget.budget_bytes / WINDOWS_PART, WINDOWS_BYTES);
+    lanes->catchup->pace.patience = lanes->catchup->patience;
+}
+
 static int start(struct lanes *lanes)
 {
     struct catchup *catchup = lanes->catchup;
@@ -314,11 +320,11 @@ static int start(struct lanes *lanes)
         .missing = on_missing,
         .history_ends = on_history_ends,
         .total_bytes = &lanes->memory->bridge_bytes,
-        .budget_bytes = least(lanes->memory->budget.budget_bytes / WINDOWS_PART, WINDOWS_BYTES),
         /* So that an answer resent across a restart is not taken for the answer to a new request. */
         .last_request_id = (uint32_t)calendar_ms(),
     };
     catchup_unpack_start(catchup);
+    apply_options(lanes);
     if (!devices_start(catchup))
         return MOSQ_ERR_UNKNOWN;
     return mosquitto_intercept_register(lanes->identifier, CATCHUP_PREFIX, on_publish, catchup);
@@ -347,6 +353,7 @@ const struct module catchup_module = {
     .options = catchup_options,
     .start = start,
     .stop = stop,
+    .reconfigured = apply_options,
     .committed = catchup_committed,
     .connected = on_connected,
     .subscribes = on_subscribes,

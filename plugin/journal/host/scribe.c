@@ -214,12 +214,22 @@ static bool turn(struct lanes *lanes)
     return false;
 }
 
+static uint64_t state_limit_bytes(const struct lanes *lanes)
+{
+    return most(lanes->memory->budget.budget_bytes / STATE_PART, STATE_MIN_BYTES);
+}
+
+static void reconfigured(struct lanes *lanes)
+{
+    lanes->scribe->state.limit_bytes = most(lanes->scribe->state.limit_bytes, state_limit_bytes(lanes));
+    scribe_look_soon(lanes->scribe);
+}
+
 static int start(struct lanes *lanes)
 {
     struct scribe *scribe = lanes->scribe;
     *scribe = (struct scribe){lanes, .timer.fire = look, .retry_timer.fire = retry_reads};
-    scribe->state = (struct purse){0, most(lanes->memory->budget.budget_bytes / STATE_PART, STATE_MIN_BYTES),
-                                   &lanes->memory->bridge_bytes};
+    scribe->state = (struct purse){0, state_limit_bytes(lanes), &lanes->memory->bridge_bytes};
     choose_folder(scribe);
     return MOSQ_ERR_SUCCESS;
 }
@@ -268,4 +278,10 @@ static void stop(struct lanes *lanes)
 }
 
 const struct module journal_module = {
-    .state = SLOT(lanes, scribe), .start = start, .stop = stop, .turn = turn, .last_save = make_room_for_save};
+    .state = SLOT(lanes, scribe),
+    .start = start,
+    .stop = stop,
+    .reconfigured = reconfigured,
+    .turn = turn,
+    .last_save = make_room_for_save,
+};

@@ -82,6 +82,8 @@ struct memory {
     struct memory_options options;
     struct lanes *lanes;
     struct budget budget;
+    uint64_t usable_bytes;
+    uint64_t smaller_budget_bytes; /* That a reload has asked for, until it is reached */
     struct spool *spool;
     struct runs runs;
 

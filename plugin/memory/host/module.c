@@ -115,6 +115,8 @@ static bool turn(struct lanes *lanes)
     if (cache_turn(&memory->spool->cache))
         payloads_wake_readers(memory);
     spool_turn(memory->spool);
+    if (memory->smaller_budget_bytes)
+        resizing_shrink(memory);
     payloads_spill(memory);
     log_disk(memory);
     log_levels(memory);
@@ -193,6 +195,7 @@ const struct module memory_module = {
     .check = memory_check,
     .start = start,
     .stop = stop,
+    .reconfigured = resizing_reconfigured,
     .turn = turn,
     .published = pausing_settle_retained,
     .committed = acks_committed,

@@ -8,8 +8,15 @@
 bool memory_configure(struct memory *memory);
 /* Whether a spool could be made in spool_dir. It leaves nothing on disk. */
 bool memory_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE]);
+/* `file` is the spool's, or -1. */
+void memory_warn_of_sizes(const struct memory *memory, int file);
 /* For the log: a size rounded to whole megabytes, if it has many. Returns `text`. */
 char *format_rough_size(char text[UNIT_TEXT_SIZE], uint64_t bytes);
+
+/* resizing.c */
+void resizing_reconfigured(struct lanes *lanes);
+/* In each turn while there is a smaller budget to reach. */
+void resizing_shrink(struct memory *memory);
 
 /* backlog.c: what so many entries take, their payloads aside. */
 uint64_t backlog_entry_bytes(uint64_t count);

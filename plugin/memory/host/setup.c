@@ -133,13 +133,13 @@ static uint64_t number_given_for(struct lanes *lanes, const char *name)
 }
 
 /* A size with no unit is bytes, though whoever writes a small one means megabytes or gigabytes. */
-static void warn_of_unlikely_sizes(const struct memory *memory, uint64_t usable_bytes, int file)
+void memory_warn_of_sizes(const struct memory *memory, int file)
 {
     char size[UNIT_TEXT_SIZE];
     uint64_t limit_bytes = memory->options.spool_limit_bytes;
-    if (memory->options.budget_bytes > usable_bytes)
+    if (memory->options.budget_bytes > memory->usable_bytes)
         lanes_log(MOSQ_LOG_WARNING, "memory_budget is more than the %s that this broker may use.",
-                  format_rough_size(size, usable_bytes));
+                  format_rough_size(size, memory->usable_bytes));
     if (limit_bytes > 0 && limit_bytes < SMALLEST_USEFUL_SPOOL_BYTES) {
         uint64_t number = number_given_for(memory->lanes, "spool_limit");
         lanes_log(MOSQ_LOG_WARNING,
@@ -156,6 +156,7 @@ bool memory_configure(struct memory *memory)
 {
     const struct memory_options *options = &memory->options;
     struct allowed_memory allowed = find_allowed_memory();
+    memory->usable_bytes = allowed.usable_bytes;
     memory->budget = budget_of(options->budget_bytes, allowed.usable_bytes);
     uint64_t announced_bytes = least(allowed.usable_bytes * ANNOUNCED_PER_USABLE_BYTE, MOST_ANNOUNCED_BYTES);
     struct spool_settings settings = {
@@ -168,7 +169,7 @@ bool memory_configure(struct memory *memory)
     };
     if (!choose_folders(memory, &settings.file))
         return false;
-    warn_of_unlikely_sizes(memory, allowed.usable_bytes, settings.file);
+    memory_warn_of_sizes(memory, settings.file);
     if (settings.limit_bytes == SPOOL_LIMIT_AUTO)
         settings.limit_bytes = spool_file_free_bytes(settings.file) / 2;
     memory->spool = spool_open(&settings);

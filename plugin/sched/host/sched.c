@@ -59,11 +59,18 @@ static int start(struct lanes *lanes)
     return MOSQ_ERR_SUCCESS;
 }
 
+static void reconfigured(struct lanes *lanes)
+{
+    for (struct session *each = lanes->sessions; each; each = each->next)
+        sched_update_settings(each);
+}
+
 const struct module sched_module = {
     .state = SLOT(lanes, sched),
     .part = SLOT(session, sched),
     .options = sched_options,
     .start = start,
+    .reconfigured = reconfigured,
     .began = sched_update_settings,
     .connected = on_connected,
 };

@@ -138,23 +138,49 @@ static void on_ended(struct session *session)
         status->survey.next = session->next;
 }
 
-static int start(struct lanes *lanes)
+static bool serve(struct status *status, const struct endpoint *endpoint)
 {
-    const struct status_options *options = &lanes->status->options;
     char authority[ENDPOINT_TEXT_BYTES];
 
-    lanes->status->started_at = lanes->now;
-    if (!options->http.address_length)
-        return MOSQ_ERR_SUCCESS;
+    status->served = *endpoint;
+    status->server_started = false;
+    status->ticket = 0;
+    if (!endpoint->address_length)
+        return true;
 
-    endpoint_format(&options->http, authority);
-    lanes->status->server = server_open(&options->http, options->http_credential);
-    if (!lanes->status->server) {
+    endpoint_format(endpoint, authority);
+    status->server = server_open(endpoint, status->options.http_credential);
+    if (status->server)
+        lanes_log(MOSQ_LOG_INFO, "The status page is at http://%s/, and metrics are at /metrics.", authority);
+    else
         lanes_log(MOSQ_LOG_ERR, "Cannot listen on %s, which option http names: %s.", authority, strerror(errno));
-        return MOSQ_ERR_UNKNOWN;
-    }
-    lanes_log(MOSQ_LOG_INFO, "The status page is at http://%s/, and metrics are at /metrics.", authority);
-    return MOSQ_ERR_SUCCESS;
+    return status->server != NULL;
+}
+
+static int start(struct lanes *lanes)
+{
+    lanes->status->started_at = lanes->now;
+    return serve(lanes->status, &lanes->status->options.http) ? MOSQ_ERR_SUCCESS : MOSQ_ERR_UNKNOWN;
+}
+
+/* The new address may overlap the old, which is therefore closed first, and opened again if the new one fails. */
+static void reconfigured(struct lanes *lanes)
+{
+    struct status *status = lanes->status;
+    const struct status_options *options = &status->options;
+    struct endpoint before = status->served;
+    bool moves = before.address_length != options->http.address_length ||
+                 strcmp(before.host, options->http.host) != 0 ||
+                 memcmp(&before.address, &options->http.address, before.address_length) != 0;
+
+    if (status->server && !moves && !options_changed(&lanes->options, &options->http_credential))
+        return;
+    server_close(status->server);
+    status->server = NULL;
+    snapshot_free(status->survey.snapshot);
+    status->survey.snapshot = NULL;
+    if (!serve(status, &options->http) && moves && (before.loopback || options->http_credential))
+        serve(status, &before);
 }
 
 static void stop(struct lanes *lanes)
@@ -182,6 +208,7 @@ const struct module status_module = {
     .check = check,
     .start = start,
     .stop = stop,
+    .reconfigured = reconfigured,
     .turn = turn,
     .ended = on_ended,
 };

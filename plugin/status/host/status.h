@@ -25,7 +25,8 @@ struct status {
     struct sys_topic *sys_topics; /* A uthash table */
     instant_t published_at;       /* 0 before the first time */
 
-    struct server *server; /* NULL without plugin_opt_http */
+    struct server *server;  /* NULL without plugin_opt_http */
+    struct endpoint served; /* The option, unless a reload could not listen there */
     bool server_started;
     uint64_t ticket; /* The newest request that a survey has been begun for */
     instant_t rested_at;

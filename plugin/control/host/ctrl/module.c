@@ -35,6 +35,7 @@ static const struct verb {
     {"sites", "listSites", NO_OPERANDS, print_sites},
     {"show", "getSubscriber", CLIENT, print_subscriber},
     {"get", "getSettings", NAMES_OR_NONE, print_settings},
+    {"config", "getSettings", NO_OPERANDS, print_config},
     {"set", "setSettings", NAMES_AND_VALUES, print_settings},
     {"unset", "setSettings", NAMES, print_settings},
     {"release", "release", CLIENT_OR_NONE, print_released},
@@ -59,7 +60,8 @@ EXPORT void ctrl_help(void)
          "  sites                               Sites, worst first\n"
          "  show CLIENT                         One subscriber in full\n"
          "  get [NAME...] [--client ID]         Settings, of the broker or of one client\n"
-         "  set NAME VALUE... [--client ID]     Change them, until the broker restarts\n"
+         "  config                              The broker's settings in force, as configuration lines\n"
+         "  set NAME VALUE... [--client ID]     Change them, until a restart or a reload that changes them\n"
          "  unset NAME... --client ID           Let a client follow the broker's settings again\n"
          "  release [CLIENT]                    Send what is held, for one client or for all\n"
          "  backup FOLDER                       Copy the journal to a new folder on the broker's machine\n"

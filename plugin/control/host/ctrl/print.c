@@ -241,6 +241,24 @@ void print_settings(const cJSON *data)
     }
 }
 
+/* The broker does not tell a secret, so that line is left for the operator to finish. */
+static void print_line(const char *name, const cJSON *value)
+{
+    if (cJSON_IsString(value))
+        printf("%splugin_opt_%s %s\n", strcmp(value->valuestring, "(hidden)") ? "" : "# ", name, value->valuestring);
+}
+
+void print_config(const cJSON *data)
+{
+    const cJSON *settings = cJSON_GetObjectItem(data, "settings");
+
+    for (const cJSON *setting = settings ? settings->child : NULL; setting; setting = setting->next) {
+        print_line(setting->string, setting);
+        for (const cJSON *each = setting->child; each; each = each->next)
+            print_line(setting->string, each);
+    }
+}
+
 void print_released(const cJSON *data)
 {
     double released = number(data, "released");

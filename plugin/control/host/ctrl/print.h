@@ -8,6 +8,7 @@ void print_subscribers(const cJSON *data);
 void print_sites(const cJSON *data);
 void print_subscriber(const cJSON *data);
 void print_settings(const cJSON *data);
+void print_config(const cJSON *data);
 void print_released(const cJSON *data);
 void print_backup(const cJSON *data);
 
