@@ -7,6 +7,7 @@ add_executable(lanes-load
     load/payload.c
     load/plan.c
     load/publisher.c
+    load/reading.c
     load/subscriber.c
     load/support.c
     load/transport.c

@@ -41,7 +41,8 @@ struct client {
 struct publisher {
     struct client client; /* first, so that a role's callbacks can cast */
     const char *topic;
-    size_t topic_length, payload_bytes;
+    size_t topic_length;
+    size_t payload_bytes; /* 0 for readings */
     int qos;
     int64_t start_ns, stop_ns, interval_ns;
     uint32_t batch, count, window, record_every;
@@ -118,6 +119,11 @@ void client_keep_alive(struct client *client);
 static inline bool client_is_closed(const struct client *client)
 {
     return client->transport.phase == TRANSPORT_CLOSED;
+}
+
+static inline int64_t publisher_scheduled_ns(const struct publisher *publisher, uint32_t sequence)
+{
+    return publisher->start_ns + (int64_t)(sequence / publisher->batch) * publisher->interval_ns;
 }
 
 /* Publishes what is due, and returns when to call again if nothing else happens. */

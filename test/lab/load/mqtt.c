@@ -1,4 +1,5 @@
 #include "mqtt.h"
+#include "reading.h"
 
 #include <string.h>
 
@@ -49,6 +50,7 @@ static int get_varint(const uint8_t *bytes, size_t length, size_t *value)
     return -1;
 }
 
+/* With no stamp, the payload is part of the body. */
 static void send_packet(struct transport *out, int first_byte, const uint8_t *body, const uint8_t *body_end,
                         const struct stamp *stamp, size_t payload_bytes)
 {
@@ -108,13 +110,16 @@ void mqtt_send_subscribe(struct transport *out, bool version_5, uint16_t packet_
 void mqtt_send_publish(struct transport *out, bool version_5, const struct mqtt_publish *publish,
                        const struct stamp *stamp)
 {
-    uint8_t body[BODY_MAX_BYTES];
+    uint8_t body[BODY_MAX_BYTES + READING_MAX_BYTES];
     uint8_t *end = put_text(body, publish->topic);
     if (publish->qos)
         end = put_u16(end, publish->packet_id);
     if (version_5)
         *end++ = 0;
-    send_packet(out, MQTT_PUBLISH << 4 | publish->qos << 1, body, end, stamp, publish->payload_bytes);
+    if (publish->payload_bytes == 0)
+        end += reading_write((char *)end, stamp);
+    send_packet(out, MQTT_PUBLISH << 4 | publish->qos << 1, body, end, publish->payload_bytes ? stamp : NULL,
+                publish->payload_bytes);
 }
 
 void mqtt_send_ack(struct transport *out, enum mqtt_type type, uint16_t packet_id)

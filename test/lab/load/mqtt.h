@@ -21,7 +21,7 @@ enum mqtt_type {
 
 enum {
     MQTT_FIRST_FAILURE_CODE = 0x80,
-    /* Holds the longest topic that a scenario may use (256 bytes), properties and a stamp. */
+    /* Holds the longest topic that a scenario may use (256 bytes), properties, and a stamp or a reading. */
     MQTT_HEAD_BYTES = 768,
 };
 
@@ -65,6 +65,7 @@ struct mqtt_handlers {
 
 void mqtt_send_connect(struct transport *out, const struct mqtt_session *session, const char *client_id);
 void mqtt_send_subscribe(struct transport *out, bool version_5, uint16_t packet_id, const char *filter, int qos);
+/* With `payload_bytes` at 0, the payload is a reading. */
 void mqtt_send_publish(struct transport *out, bool version_5, const struct mqtt_publish *publish,
                        const struct stamp *stamp);
 void mqtt_send_ack(struct transport *out, enum mqtt_type type, uint16_t packet_id);

@@ -33,7 +33,7 @@ static int64_t next_due_ns(const struct publisher *publisher)
 {
     if (publisher->closed_loop)
         return later(publisher->start_ns, publisher->client.load->now_ns);
-    return publisher->start_ns + (int64_t)(publisher->sent / publisher->batch) * publisher->interval_ns;
+    return publisher_scheduled_ns(publisher, publisher->sent);
 }
 
 static bool has_more(const struct publisher *publisher)

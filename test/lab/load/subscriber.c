@@ -1,5 +1,6 @@
 /* Receives, checks every byte, acknowledges, and keeps count of what came twice or out of order. */
 #include "load.h"
+#include "reading.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -103,18 +104,26 @@ static bool has_topic(const struct mqtt_publish *publish, const char *topic, siz
     return publish->topic_length == length && memcmp(publish->topic, topic, length) == 0;
 }
 
-/* Reads the stamp, and says whether all but the payload's remaining bytes are as they were published. */
-static bool read_stamp(const struct subscriber *subscriber, const struct mqtt_publish *publish, struct stamp *stamp)
+/* Reads the stamp. Returns how many bytes that took if all but the rest of the payload is as it was published, or 0. */
+static size_t read_stamp(const struct subscriber *subscriber, const struct mqtt_publish *publish, struct stamp *stamp)
 {
     const struct load *load = subscriber->client.load;
     if (publish->payload_in_head_bytes < sizeof *stamp)
-        return false;
+        return 0;
     memcpy(stamp, publish->payload, sizeof *stamp);
+    /* Text makes a publisher's number that is far too high. */
+    bool is_reading = stamp->publisher >= load->publisher_count &&
+                      publish->payload_in_head_bytes == publish->payload_bytes &&
+                      reading_read(publish->payload, publish->payload_bytes, stamp);
     if (stamp->publisher >= load->publisher_count || !subscriber->tallies[stamp->publisher].expected)
-        return false;
+        return 0;
     const struct publisher *publisher = &load->publishers[stamp->publisher];
-    return stamp->sequence < publisher->sent && publish->payload_bytes == publisher->payload_bytes &&
-           has_topic(publish, publisher->topic, publisher->topic_length);
+    if (stamp->sequence >= publisher->sent || publisher->payload_bytes != (is_reading ? 0 : publish->payload_bytes) ||
+        !has_topic(publish, publisher->topic, publisher->topic_length))
+        return 0;
+    if (is_reading)
+        stamp->due_ns = publisher_scheduled_ns(publisher, stamp->sequence);
+    return is_reading ? publish->payload_bytes : sizeof *stamp;
 }
 
 static void begin_message(struct subscriber *subscriber, const struct mqtt_head *head)
@@ -128,12 +137,10 @@ static void begin_message(struct subscriber *subscriber, const struct mqtt_head 
     subscriber->incoming.qos = publish.qos;
     subscriber->incoming.packet_id = publish.packet_id;
     subscriber->incoming.is_probe = has_topic(&publish, subscriber->probe_topic, strlen(subscriber->probe_topic));
-    subscriber->incoming.intact = read_stamp(subscriber, &publish, &subscriber->incoming.stamp);
-    size_t stamp_bytes = 0;
-    if (subscriber->incoming.intact) {
+    size_t stamp_bytes = read_stamp(subscriber, &publish, &subscriber->incoming.stamp);
+    subscriber->incoming.intact = stamp_bytes > 0;
+    if (subscriber->incoming.intact)
         subscriber->incoming.position = payload_position(&subscriber->incoming.stamp);
-        stamp_bytes = sizeof(struct stamp);
-    }
     take_tail(client, publish.payload + stamp_bytes, publish.payload_in_head_bytes - stamp_bytes, !head->tail_bytes);
 }
 

@@ -21,6 +21,7 @@ from lab.settings.scenario import Scenario
 CLOUD_ADDRESS = "10.0.0.2"
 LOOPBACK_ADDRESS = "127.0.0.1"
 # Room for a burst while the delay line is off the processor.
+ETHERNET_HEADER_BYTES = 14
 TUN_QUEUE_PACKETS = 10_000
 OUTAGE_RULES = """table ip outage {
     chain forward { type filter hook forward priority 0; meta l4proto tcp reject with tcp reset; drop; }
@@ -100,11 +101,13 @@ class Wire:
             self.gateway.run("nft", "delete", "table", "ip", "no_udp")
         self.blocks_udp = blocked
 
-    def carried(self) -> tuple[int, int]:
-        """Packets and bytes offered to the wire so far, in both directions."""
+    def carried(self) -> tuple[int, int, int]:
+        """Packets and IP bytes offered to the wire so far in both directions, and those bytes towards the broker."""
         ends = [(self.core, self.device), (self.gateway, self.device)]
         counts = [json.loads(end.run("tc", "-json", "-stats", "qdisc", "show", "dev", name))[0] for end, name in ends]
-        return sum(count["packets"] + count["drops"] for count in counts), sum(count["bytes"] for count in counts)
+        framing_bytes = 0 if self.delay_line else ETHERNET_HEADER_BYTES
+        down, up = (count["bytes"] - framing_bytes * count["packets"] for count in counts)
+        return sum(count["packets"] + count["drops"] for count in counts), down + up, up
 
 
 class Network:

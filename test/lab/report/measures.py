@@ -56,10 +56,13 @@ def _draining(result: Result) -> Iterator[Measure]:
 
 
 def _resources(result: Result) -> Iterator[Measure]:
+    delivered = sum(each.received for each in result.received)
     if result.setting.scenario.links:
         yield Measure("packets", "packets sent", "", result.link_packets)
         yield Measure("bytes", "bytes sent", "MB", result.link_bytes / 1e6)
-    delivered = sum(each.received for each in result.received)
+        yield Measure("cost", "bytes per delivery", "", result.link_bytes / delivered if delivered else None)
+        uplink_kbit = result.uplink_bytes * 8 / 1e3
+        yield Measure("uplink", "uplink mean", "kbit/s", uplink_kbit / result.elapsed_s if result.elapsed_s else None)
     for role, cpu_s in result.broker_cpu_s.items():
         prefix = f"{role} " if len(result.broker_cpu_s) > 1 else ""
         samples = [sample for sample in result.samples if sample.broker == role]

@@ -67,6 +67,8 @@ def _save(figure: Figure, path: Path) -> None:
 
 def _size_of(result: Result, series: str) -> str:
     size_bytes = result.setting.scenario.publishers[series.split()[0]].size_bytes
+    if not size_bytes:
+        return "readings"
     scale, unit = next(each for each in [(1e6, "MB"), (1e3, "KB"), (1, "B")] if size_bytes >= each[0])
     return f"{size_bytes / scale:g} {unit}"
 

@@ -16,7 +16,7 @@ def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) 
 
 
 def write_records(result: Result, folder: Path) -> None:
-    publishers = [(client_id(each), each.group.size_bytes) for each in result.publishers]
+    publishers = [(client_id(each), each.group.size_bytes or "") for each in result.publishers]
     subscribers = [client_id(each) for each in result.subscribers]
     _write(
         folder / "messages.csv",

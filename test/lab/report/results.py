@@ -70,6 +70,7 @@ class Result:
     broker_cpu_s: dict[str, float] = field(default_factory=dict)
     link_packets: int = 0
     link_bytes: int = 0
+    uplink_bytes: int = 0
     peak_backlog: int = 0
     elapsed_s: float = 0
     notes: list[str] = field(default_factory=list)

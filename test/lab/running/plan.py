@@ -71,11 +71,12 @@ def _connection(scenario: Scenario, network: Network, client: Publisher | Subscr
 def _publishing(scenario: Scenario, publisher: Publisher, publishers: list[Publisher]) -> Table:
     group = publisher.group
     last_s = scenario.duration_s + (scenario.drain_s if group.along else 0)
+    stagger_s = (group.every_s or 0) / group.count if group.spread else 0
     leader = next((index for index, other in enumerate(publishers) if other.name == group.along), None)
     return {
         "topic": publisher.topic,
         "payload_bytes": group.size_bytes,
-        "start_s": group.at_s,
+        "start_s": group.at_s + (publisher.number - 1) * stagger_s,
         "stop_s": min(group.until_s or last_s, last_s),
         "interval_s": group.every_s or 0,
         "batch": group.batch,

@@ -46,7 +46,7 @@ class Run:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._brokers: list[Broker] = []
         self._zero_s = 0.0
-        self._carried_before: list[tuple[int, int]] = []
+        self._carried_before: list[tuple[int, int, int]] = []
         self._cpu_before_s: list[float] = []
 
     def cancel(self) -> None:
@@ -200,10 +200,11 @@ class Run:
         if (lag_s := playing.result()) > NOTABLE_CHANGE_LAG_S:
             result.notes.append(f"the machine was busy: a link changed {lag_s:.1f} s late")
 
-        for wire, (packets_before, bytes_before) in zip(network.all_wires, self._carried_before, strict=True):
-            packets, carried_bytes = wire.carried()
-            result.link_packets += packets - packets_before
-            result.link_bytes += carried_bytes - bytes_before
+        for wire, before in zip(network.all_wires, self._carried_before, strict=True):
+            packets, both_bytes, up_bytes = (now - then for now, then in zip(wire.carried(), before, strict=True))
+            result.link_packets += packets
+            result.link_bytes += both_bytes
+            result.uplink_bytes += up_bytes
         late = max((wire.delay_line.late_share() for wire in network.all_wires if wire.delay_line), default=0)
         if late > NOTABLE_LATE_SHARE:
             result.notes.append(f"the machine was busy: a link delivered {late:.0%} of its packets over 5 ms late")

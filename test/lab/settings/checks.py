@@ -69,6 +69,11 @@ def _check_publishers(scenario: Scenario, path: str, group: Publishers) -> None:
     _check_clients(scenario, path, group)
     _check_period(path, group)
     _check_name(f"{path}.along", group.along, scenario.publishers)
+    _require(bool(group.size_bytes) or group.readings, f"{path}.size is missing")
+    _require(
+        not (group.readings and (group.size_bytes or group.closed_loop)),
+        f"{path}.readings cannot be combined with size or closed_loop",
+    )
     _require(group.at_s < scenario.duration_s, f"{path}.at must be earlier than duration")
     _require(
         bool(group.every_s or group.closed_loop or group.messages is not None),

@@ -12,7 +12,7 @@ from lab.settings.units import time_s
 POLICIES = ("adaptive", "conservative", "probabilistic", "historic", "none")
 BUILDS = ("stock", "patched", "lanes")
 LATENCY_MEASURES = ("mean", "median", "p99", "max", "rsd", "throughput", "drain")
-MEASURES = (*LATENCY_MEASURES, "packets", "bytes", "memory", "cpu", "backlog", "holds", "probes")
+MEASURES = (*LATENCY_MEASURES, "packets", "bytes", "cost", "uplink", "memory", "cpu", "backlog", "holds", "probes")
 MOST_MESSAGES = 2**32 - 1
 
 _qos = whole(0, 2)
@@ -84,10 +84,12 @@ class Clients:
 @dataclass(frozen=True, kw_only=True)
 class Publishers(Clients):
     topic: str = setting("topic", _topic)
-    size_bytes: int = setting("size", schema.within(units.size_bytes, "16 B", "268 MB"))
+    size_bytes: int = setting("size", schema.within(units.size_bytes, "16 B", "268 MB"), 0)
+    readings: bool = setting("readings", boolean, False)
     at_s: float = setting("at", time_s, 0.0)
     until_s: float | None = setting("until", time_s, None)
     every_s: float | None = setting("every", _period_s, None)
+    spread: bool = setting("spread", boolean, False)
     batch: int = setting("batch", whole(1, MOST_MESSAGES), 1)
     messages: int | None = setting("messages", whole(0, MOST_MESSAGES), None)
     closed_loop: int = setting("closed_loop", whole(0, 1_000_000), 0)
