@@ -251,13 +251,13 @@ void delivery__close(struct mosquitto *context)
 }
 
 
-void delivery__turn(void)
+/* What has just been read goes out before the loop's housekeeping. */
+void delivery__write(void)
 {
-	const struct mosquitto__message_v5 *last_published = db.plugin_msgs ? db.plugin_msgs->prev : NULL;
 	struct mosquitto *context;
 	int count, rc;
 
-	if(!db.scheduler){
+	if(!woken){
 		return;
 	}
 	db.scheduler->turn(db.scheduler_userdata);
@@ -271,6 +271,16 @@ void delivery__turn(void)
 			unwake(context);
 			do_disconnect(context, rc);
 		}
+	}
+}
+
+
+void delivery__turn(void)
+{
+	const struct mosquitto__message_v5 *last_published = db.plugin_msgs ? db.plugin_msgs->prev : NULL;
+
+	if(!db.scheduler){
+		return;
 	}
 	wait_us = db.scheduler->turn(db.scheduler_userdata);
 	if(g_run){

@@ -109,7 +109,11 @@ static ssize_t write_plain(struct mosquitto *context, size_t *offered)
 	struct msghdr msg = {.msg_iov = iov, .msg_iovlen = segments(context, iov, SIZE_MAX, offered)};
 
 	context->out_starved = *offered == 0;
-	return context->out_starved ? -1 : sendmsg(context->sock, &msg, MSG_NOSIGNAL);
+	if(context->out_starved){
+		return -1;
+	}
+	/* send() has less to copy into the kernel. */
+	return msg.msg_iovlen == 1 ? send(context->sock, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) : sendmsg(context->sock, &msg, MSG_NOSIGNAL);
 }
 
 

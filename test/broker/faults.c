@@ -57,11 +57,9 @@ static bool strikes(enum setting one_in, enum setting counter)
     return struck;
 }
 
-/* Mosquitto exits by design when uthash cannot get a table (64 bytes) or its buckets (a power of two from 512). */
-static bool allocation_fails(size_t size)
+static bool allocation_fails(void)
 {
-    bool for_hash_table = size == 64 || (size >= 512 && (size & (size - 1)) == 0);
-    if (for_hash_table || !strikes(FAIL_ALLOCATION_ONE_IN, FAILED_ALLOCATIONS))
+    if (!strikes(FAIL_ALLOCATION_ONE_IN, FAILED_ALLOCATIONS))
         return false;
     errno = ENOMEM;
     return true;
@@ -70,13 +68,13 @@ static bool allocation_fails(size_t size)
 void *malloc(size_t size)
 {
     REAL(malloc);
-    return allocation_fails(size) ? NULL : real(size);
+    return allocation_fails() ? NULL : real(size);
 }
 
 void *calloc(size_t nmemb, size_t size)
 {
     REAL(calloc);
-    return allocation_fails(nmemb * size) ? NULL : real(nmemb, size);
+    return allocation_fails() ? NULL : real(nmemb, size);
 }
 
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
@@ -93,6 +91,11 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     ssize_t written = shorter.msg_iovlen == 1 && last->iov_len == 0 ? -1 : real(fd, &shorter, flags);
     last->iov_len = length;
     return written;
+}
+
+ssize_t send(int fd, const void *buf, size_t n, int flags)
+{
+    return sendmsg(fd, &(struct msghdr){.msg_iov = &(struct iovec){(void *)buf, n}, .msg_iovlen = n > 0}, flags);
 }
 
 int pthread_create(pthread_t *newthread, const pthread_attr_t *attr, void *(*start_routine)(void *), void *arg)

@@ -1,9 +1,11 @@
-"""At Mosquitto's own memory_limit the broker refuses publishers, and lives."""
+"""At Mosquitto's own memory_limit, or when the system has no more, the broker refuses publishers, and lives."""
 
 import contextlib
 import itertools
 
 import pytest
+
+from broker.faults import attach_faults
 
 LIMIT_BYTES = 2_000_000
 
@@ -69,5 +71,24 @@ def test_subscriptions_that_reach_the_limit_cost_only_their_client(start_broker,
         with pytest.raises(ConnectionError):
             for number in range(LIMIT_BYTES // 1000):
                 greedy.subscribe(f"{attempt}/{number}" + "/x" * (20 + attempt))
+    bystander.publish("t", "alive")
+    assert bystander.receive().payload == b"alive"
+
+
+@pytest.mark.parametrize("plugin", ["default", None])
+def test_hash_tables_that_cannot_be_made_or_grown_cost_only_their_client(make_broker, plugin):
+    broker = make_broker(plugin=plugin)
+    faults = attach_faults(broker)
+    broker.start()
+    bystander = broker.connect()
+    bystander.subscribe("t")
+    for attempt in range(150):
+        client = broker.connect()
+        faults.fail_allocation_one_in = 40
+        with pytest.raises(ConnectionError):
+            for number in itertools.count():
+                client.publish(f"r/{attempt}-{number}/a/b/c", "kept", retain=True)
+                client.subscribe(f"s/{attempt}-{number}/a/b/c")
+        faults.fail_allocation_one_in = 0
     bystander.publish("t", "alive")
     assert bystander.receive().payload == b"alive"
