@@ -34,7 +34,7 @@ bool keeper_add(struct keeper *keeper, struct journal_step step, struct body *bo
     if (body) {
         step.bytes = body->data;
         step.length = body->bytes;
-        step.source = body->source ? &body->source->source : NULL;
+        step.source = body->source ? &body->source->source : body->stream ? &body->stream->source : NULL;
         step.done = release_body;
         step.owner = body;
     }

@@ -42,27 +42,37 @@ struct body *body_of(size_t *total_bytes, const struct carried_message *message)
     return body;
 }
 
-bool body_read(const struct body *body, struct carried_message *message)
+static bool read_data(const uint8_t *data, size_t held_bytes, size_t bytes, struct carried_message *message)
 {
     uint32_t length;
-    if (body->held_bytes < BODY_FRAMING_BYTES)
+    if (held_bytes < BODY_FRAMING_BYTES)
         return false;
-    memcpy(&length, body->data, sizeof(length));
+    memcpy(&length, data, sizeof(length));
     length = le32toh(length);
-    if (length > body->held_bytes - BODY_FRAMING_BYTES)
+    if (length > held_bytes - BODY_FRAMING_BYTES)
         return false;
-    message->properties = (struct span){body->data + sizeof(length), length};
+    message->properties = (struct span){data + sizeof(length), length};
     const uint8_t *topic = message->properties.at + length;
-    const uint8_t *end = body->data + body->held_bytes;
+    const uint8_t *end = data + held_bytes;
     const uint8_t *terminator = memchr(topic, 0, (size_t)(end - topic));
     if (!terminator || terminator == topic)
         return false;
     message->topic = (struct span){topic, (size_t)(terminator - topic)};
     message->payload = (struct span){terminator + 1, (size_t)(end - terminator - 1)};
-    if (body->held_bytes == body->bytes)
+    if (held_bytes == bytes)
         return true;
-    message->payload = (struct span){NULL, body->bytes - body->held_bytes};
+    message->payload = (struct span){NULL, bytes - held_bytes};
     return terminator + 1 == end;
+}
+
+bool body_read(const struct body *body, struct carried_message *message)
+{
+    return read_data(body->data, body->held_bytes, body->bytes, message);
+}
+
+bool row_read(const struct journal_row *row, struct carried_message *message)
+{
+    return read_data(row->data, row->data_bytes, row->bytes, message);
 }
 
 struct body *body_hold(struct body *body)

@@ -5,6 +5,7 @@
 
 #include "base/tally.h"
 #include "outbox/message.h"
+#include "segment/row.h"
 #include "segment/stream.h"
 
 /* Topic, properties and payload, shared by the bridges that carry the message and by the journal that writes it.
@@ -35,6 +36,8 @@ struct body *body_of(size_t *total_bytes, const struct carried_message *message)
 /* Sets the message's topic, properties and payload, with a 0 after the topic. A payload that is not in `data` is at
  * NULL. Returns false if it is damaged. */
 bool body_read(const struct body *body, struct carried_message *message);
+/* Likewise, for one that has just been fetched. */
+bool row_read(const struct journal_row *row, struct carried_message *message);
 struct body *body_hold(struct body *body);
 void body_release(struct body *body);
 

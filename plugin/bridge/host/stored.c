@@ -1,6 +1,7 @@
 /* What the journal keeps of a bridge, and the bridges that an earlier run left in it. */
 #include <inttypes.h>
 
+#include "aside/host/aside.h"
 #include "bridge/host/bridge.h"
 
 void bridge_save(struct bridge *bridge)
@@ -40,6 +41,8 @@ static bool found_fact(void *context, const struct journal_fact *fact, const cha
     struct lanes *lanes = context;
     struct outlet *outlet = outlet_numbered(lanes->outlets, fact->bridge);
     struct retained *entry;
+    if (aside_found_fact(lanes->aside, fact))
+        return true;
     switch (fact->kind) {
     case JOURNAL_BRIDGE_FACT:
         return found_bridge(lanes, fact, text);
@@ -67,7 +70,8 @@ static bool found_flow(void *context, const struct journal_flow *flow)
 {
     struct lanes *lanes = context;
     struct outlet *outlet = outlet_numbered(lanes->outlets, flow->bridge);
-    if (position_found_flow(&bridge_of(outlet)->position, flow) || flow->number >= FLOW_NUMBERS)
+    if (aside_found_flow(lanes->aside, flow) || position_found_flow(&bridge_of(outlet)->position, flow) ||
+        flow->number >= FLOW_NUMBERS)
         return true;
     lanes->counters.offered += flow->tally.messages;
     outlet->added_bytes += flow->tally.bytes;

@@ -98,6 +98,7 @@ struct lanes {
     struct saving *saving;
     struct scribe *scribe;
     struct outlets *outlets;
+    struct aside *aside;
     struct bridges *bridges;
     struct catchup *catchup;
     struct status *status;
