@@ -126,8 +126,8 @@ void walk_go_on(struct timer *timer)
         end(aside, true);
         return;
     }
-    struct journal_range range = {aside->number,     aside->drawer->flow, aside->after_id,
-                                  aside->through_id, PAGE_BYTES,          0};
+    struct journal_range range = {aside->number, aside->drawer->flow, aside->after_id, aside->through_id,
+                                  .wanted_bytes = PAGE_BYTES};
     aside->fetch = journal_add(scribe->journal, &(struct journal_step){JOURNAL_FETCH, JOURNAL_PROMPT, .range = range,
                                                                        .done = take_page, .owner = aside});
     scribe_look_soon(scribe);
