@@ -26,6 +26,10 @@ def _messages(side: list[Seen]) -> list[Content]:
     return [seen.message for seen in side if seen.message and not seen.resent]
 
 
+def _retained(side: list[Seen]) -> list[Content]:
+    return [message for message in _messages(side) if message.retain]
+
+
 def _without(side: list[Seen], messages: set[Content]) -> list[Seen]:
     return [seen for seen in side if seen.content not in messages]
 
@@ -79,7 +83,9 @@ def will_on_time(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     delays = [step.get("will", {}).get("properties", {}).get("WillDelayInterval", 0) for step in steps]
     serials = {message.serial for message in _messages(ours)}
     for number, delay in enumerate(delays):
-        if delay and will_serial(number) in serials:
+        # A retained one also takes a place in the order of retained messages.
+        kept = delay and steps[number]["will"].get("retain") and _retained(stock) != _retained(ours)
+        if kept or (delay and will_serial(number) in serials):
             later = (step for step in steps[number + 1 :] if step.get("client") == steps[number]["client"])
             if any(map(_ends_session, later)) or any(0 < other < delay for other in delays):
                 raise Parted
@@ -146,8 +152,9 @@ def qos0_room(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 
 def cleared_place(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     cleared = any(message.get("retain") and message.get("size") == 0 for message in _published(spell))
-    theirs, mine = ([message for message in _messages(side) if message.retain] for side in (stock, ours))
-    if cleared and theirs != mine and Counter(theirs) == Counter(mine):
+    theirs, mine = _retained(stock), _retained(ours)
+    # The order also decides which of them come before a slot is lost.
+    if cleared and theirs != mine and (Counter(theirs) == Counter(mine) or _can_lose_slots(spell)):
         raise Parted
     return stock, ours
 
@@ -160,13 +167,28 @@ def all_retained(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     return stock, ours
 
 
-def freed_slot(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+def _can_lose_slots(spell: Spell) -> bool:
     denied = spell.script.config.get("neighbour") and any(one["topic"] == "m/secret" for one in _published(spell))
+    return bool(denied) or spell.asked("MaximumPacketSize")
+
+
+def freed_slot(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     queued_qos0 = (
         spell.settings.get("queue_qos0_messages") and len(list(spell.script.taken("connect", spell.client))) > 1
     )
-    if (denied or queued_qos0 or spell.asked("MaximumPacketSize")) and _is_behind(stock, ours):
+    pairs = zip(_messages(stock), _messages(ours), strict=False)
+    passed = next((one.qos and not other.qos and one.topic != other.topic for one, other in pairs if one != other), 0)
+    if ((queued_qos0 or _can_lose_slots(spell)) and _is_behind(stock, ours)) or (queued_qos0 and spell.away and passed):
         _part_if_ours_has_more(stock, ours)
+    return stock, ours
+
+
+def restored_copies(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    restarted = any(step["do"] == "restart" for step in spell.steps) and spell.script.config.get("persistence")
+    if restarted == "sqlite" and spell.settings.get("allow_duplicate_messages") is False:
+        theirs, mine = (Counter(seen.message.serial for seen in side if seen.message) for side in (stock, ours))
+        if mine > theirs and set(mine) == set(theirs):
+            raise Parted
     return stock, ours
 
 
@@ -216,7 +238,7 @@ def burst_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 
     def kept_its_place(message: Content) -> bool:
         there, here = ahead(in_stock, message), ahead(in_ours, message)
-        return there < here and all(other.serial <= message.serial for other in here - there)
+        return there < here and all(message.serial <= 0 or other.serial <= message.serial for other in here - there)
 
     def in_place(side: list[Seen]) -> list[Seen]:
         """Each topic and each QoS keep their order."""
@@ -233,7 +255,9 @@ def burst_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 
 def small_first(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     large_topics = {message.topic for message in _messages(stock + ours) if spell.is_large(message)}
-    if not spell.held or not large_topics:
+    # Only acks tell a Unix socket's speed, and these clients are slow to give them.
+    seems_slow = any(spell.script.steps[number].get("via") == "unix" for number in spell.connects)
+    if not large_topics or not (spell.held or (seems_slow and any(seen.unacknowledged for seen in ours))):
         return stock, ours
     uneven = {message for message in _surplus(stock, ours) if _may_lack(spell, ours, message)}
     uneven |= {message for message in _surplus(ours, stock) if message.qos and _may_lack(spell, stock, message)}

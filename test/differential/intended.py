@@ -119,6 +119,14 @@ INTENDED = (
         excuse=excuses.dup_flag,
     ),
     Intended(
+        "Restored copies",
+        needs_plugin=True,
+        stock="With SQLite persistence and `allow_duplicate_messages false`, a restart drops all but one of an MQTT 5 "
+        "session's copies of a message",
+        ours="Keeps one for each subscription",
+        excuse=excuses.restored_copies,
+    ),
+    Intended(
         "Closing connection",
         needs_plugin=True,
         stock="Sends a client its own Will, and what it published just before a protocol error, as it closes the "
@@ -174,7 +182,7 @@ INTENDED = (
         needs_plugin=True,
         stock="Until the client reconnects, loses a slot for each message that is too large for it or that a plugin "
         "denies, and for each QoS 0 message that was queued offline; with none left, sends no more QoS 1 or 2",
-        ours="Keeps the whole window",
+        ours="Keeps the whole window, and sends QoS 0 without a slot",
         excuse=excuses.freed_slot,
     ),
 )

@@ -42,6 +42,8 @@ class Judge:
         transcript = play(script, STOCK).transcript
         if transcript[BROKER]:
             raise NoOracle(f"stock failed at {transcript[BROKER][0]}")
+        if any(seen.kind == "SILENCE" for side in transcript.values() for seen in side):
+            raise NoOracle("stock left a ping unanswered")
         return transcript
 
     def glance(
