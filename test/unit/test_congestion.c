@@ -1,0 +1,168 @@
+/* The congestion controller on seeded links: 0.5 to 50 Mbit/s, with round trips of 8 to 800 ms. */
+#include "simulated_path.h"
+#include "unit.h"
+
+enum {
+    LINKS = 12
+};
+
+static struct path any_path(uint64_t *seed)
+{
+    struct path path = {
+        .rate_bit_s = exp(random_between(seed, log(5e5), log(5e7))),
+        .delay = (duration_t)exp(random_between(seed, log(4e3), log(4e5))),
+    };
+    double buffer_s = fmax(to_seconds(2 * path.delay), 0.1) * random_between(seed, 0.5, 3);
+    path.buffer_bytes = fmax(path.rate_bit_s / 8 * buffer_s, 20 * PACKET_BYTES);
+    return path;
+}
+
+/* The time that a sender is given to settle. */
+static duration_t spell(struct path path)
+{
+    return later(8 * SECOND, 50 * path.delay) / TICK * TICK;
+}
+
+static duration_t packet_time(struct path path)
+{
+    return from_seconds(PACKET_BYTES * 8 / path.rate_bit_s);
+}
+
+struct outcome {
+    double share, others_share, overflow;
+    duration_t queue;
+};
+
+static struct outcome finish(struct trial *trial, instant_t measures_from)
+{
+    trial_run(trial, measures_from, measures_from + 3 * spell(trial->path));
+    struct outcome outcome = {share_of(trial, &trial->senders[0]), share_of(trial, &trial->senders[1]),
+                              overflow_of(&trial->senders[0]), queue_of(trial, 0.9)};
+    free(trial);
+    return outcome;
+}
+
+static struct outcome alone(struct path path, uint64_t seed)
+{
+    struct trial *trial = trial_new(path, seed);
+    trial_add(trial, false, 0);
+    return finish(trial, path.changes_at + spell(path));
+}
+
+#define FOR_EACH_PATH(path, seed)                           \
+    for (uint64_t link = 0, seed = 1; link < LINKS; link++) \
+        for (struct path path = any_path(&(seed)), *once = &(path); once; once = NULL)
+
+#define assert_above(value, bound)                                                                          \
+    if (!((double)(value) > (double)(bound)))                                                               \
+    fail_msg("%g is not above %g, at %g bit/s and %g s", (double)(value), (double)(bound), path.rate_bit_s, \
+             to_seconds(path.delay))
+
+TEST(test_a_link_is_filled_with_a_short_queue_whatever_it_loses)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        path.loss = link % 3 ? random_between(&seed, 0.001, 0.08) : 0;
+        struct outcome outcome = alone(path, seed);
+        assert_above(outcome.share, 0.85);
+        assert_above(15 * MILLISECOND + path.delay / 4 + 4 * packet_time(path), outcome.queue);
+    }
+}
+
+TEST(test_tcp_leaves_a_lossy_link_idle)
+{
+    struct path path = {.rate_bit_s = 1e7, .delay = 80 * MILLISECOND, .buffer_bytes = 2e5, .loss = 0.03};
+    struct trial *trial = trial_new(path, 1);
+    trial_add(trial, true, 0);
+    assert_above(0.1, finish(trial, spell(path)).share);
+}
+
+TEST(test_a_small_buffer_seldom_overflows)
+{
+    double mean = 0;
+    FOR_EACH_PATH(path, seed)
+    {
+        path.buffer_bytes = random_between(&seed, 25e3, 60e3);
+        path.loss = link % 2 ? random_between(&seed, 0.01, 0.05) : 0;
+        struct outcome outcome = alone(path, seed);
+        assert_above(outcome.share, 0.75);
+        assert_above(0.03, outcome.overflow);
+        mean += outcome.overflow / LINKS;
+    }
+    assert_true(mean < 0.01);
+}
+
+TEST(test_jitter_and_fades_are_not_taken_for_congestion)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        path.loss = random_between(&seed, 0, 0.05);
+        *(link % 2 ? &path.jitter : &path.burst) = (duration_t)random_between(&seed, 5e3, 6e4);
+        assert_above(alone(path, seed).share, 0.75);
+    }
+}
+
+TEST(test_a_policer_is_not_flooded)
+{
+    struct path path = {.rate_bit_s = 8e6, .delay = 60 * MILLISECOND, .buffer_bytes = 4e4, .polices = true};
+    struct outcome outcome = alone(path, 1);
+    assert_above(outcome.share, 0.85);
+    assert_above(0.06, outcome.overflow);
+}
+
+TEST(test_a_change_of_rate_or_of_delay_is_followed)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        path.changes_at = spell(path);
+        if (link % 3 == 0)
+            path.later_delay = path.delay * 3 / 2 + 10 * MILLISECOND;
+        else
+            path.later_rate_bit_s = path.rate_bit_s * (link % 3 == 1 ? 3 : 0.4);
+        assert_above(alone(path, seed).share, 0.8);
+    }
+}
+
+TEST(test_cubic_keeps_a_third_and_so_do_we_on_average)
+{
+    double ours = 0;
+    FOR_EACH_PATH(path, seed)
+    {
+        struct trial *trial = trial_new(path, seed);
+        trial_add(trial, false, link % 2 ? spell(path) / 2 : 0);
+        trial_add(trial, true, link % 2 ? 0 : spell(path) / 2);
+        struct outcome outcome = finish(trial, spell(path));
+        assert_above(outcome.others_share, 1.0 / 3);
+        assert_above(outcome.share, 0.1);
+        ours += outcome.share / LINKS;
+    }
+    assert_true(ours > 0.28);
+}
+
+TEST(test_two_of_ours_share_a_link)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        struct trial *trial = trial_new(path, seed);
+        trial_add(trial, false, 0);
+        trial_add(trial, false, spell(path) / 2);
+        struct outcome outcome = finish(trial, 2 * spell(path));
+        assert_above(fmin(outcome.share, outcome.others_share), 0.2);
+        assert_above(outcome.share + outcome.others_share, 0.9);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_link_is_filled_with_a_short_queue_whatever_it_loses),
+        cmocka_unit_test(test_tcp_leaves_a_lossy_link_idle),
+        cmocka_unit_test(test_a_small_buffer_seldom_overflows),
+        cmocka_unit_test(test_jitter_and_fades_are_not_taken_for_congestion),
+        cmocka_unit_test(test_a_policer_is_not_flooded),
+        cmocka_unit_test(test_a_change_of_rate_or_of_delay_is_followed),
+        cmocka_unit_test(test_cubic_keeps_a_third_and_so_do_we_on_average),
+        cmocka_unit_test(test_two_of_ours_share_a_link),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
