@@ -18,6 +18,7 @@ pkg_check_modules(cjson REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd>=1.4)
 pkg_check_modules(websockets REQUIRED IMPORTED_TARGET libwebsockets)
+include(Ngtcp2)
 
 add_subdirectory(plugin)
 add_subdirectory(sim)

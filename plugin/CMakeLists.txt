@@ -4,7 +4,7 @@ add_library(lanes_core STATIC ${core_sources})
 target_include_directories(lanes_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lanes_core PUBLIC -fno-semantic-interposition)
 target_link_libraries(lanes_core PUBLIC lanes_flags m SQLite::SQLite3 Threads::Threads PkgConfig::cjson)
-target_link_libraries(lanes_core PUBLIC PkgConfig::websockets PkgConfig::xxhash PkgConfig::zstd)
+target_link_libraries(lanes_core PUBLIC PkgConfig::websockets PkgConfig::xxhash PkgConfig::zstd ngtcp2_private)
 target_compile_definitions(lanes_core PUBLIC HASH_NONFATAL_OOM=1 LANES_VERSION="${PROJECT_VERSION}")
 
 file(GLOB page_files CONFIGURE_DEPENDS status/page/*)
