@@ -17,7 +17,7 @@ BROKER_EXPORT int mosquitto_scheduler_register(mosquitto_plugin_id_t *identifier
 #ifndef WITH_EPOLL
 	return MOSQ_ERR_NOT_SUPPORTED;
 #endif
-	if(scheduler->version != MOSQ_SCHEDULER_VERSION || !db.restore_after_plugins || identifier->own_callbacks){
+	if(scheduler->version < 1 || scheduler->version > MOSQ_SCHEDULER_VERSION || !db.restore_after_plugins || identifier->own_callbacks){
 		return MOSQ_ERR_INVAL;
 	}
 	if(db.scheduler){

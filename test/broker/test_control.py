@@ -237,3 +237,14 @@ def test_ctrl_fails_with_a_reason(watched, start_broker, ctrl):
     assert "plugin_opt_control_user" in ctrl(broker, "status", user="guest", status=1)
     assert "does not run the lanes plugin" in ctrl(start_broker(plugin=None), "status", status=1)
     assert "No answer" in ctrl(start_broker(anonymous=False), "status", status=1)
+
+
+def test_ctrl_prints_lines_that_give_another_broker_the_same_settings(make_broker, ctrl):
+    first = Watched(make_broker(http="off", urgent=["a/#", "b c"], spool_limit="5 MB", http_credential="ops:hunter2"))
+    ctrl(first.broker, "set", "max_hold", "1.5s")
+    lines = ctrl(first.broker, "config")
+    assert "plugin_opt_max_hold 1.5s\n" in lines or "plugin_opt_max_hold 1500ms\n" in lines
+    assert "# plugin_opt_http_credential (hidden)\n" in lines
+    second = make_broker(lines, http_credential="ops:word")
+    second.start()
+    assert Admin(second).data("getSettings") == Admin(first.broker).data("getSettings")

@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define MOSQ_SCHEDULER_VERSION 1
+#define MOSQ_SCHEDULER_VERSION 2
 
 /* Why an entry leaves a session. */
 enum mosquitto_entry_end {
@@ -89,6 +89,11 @@ struct mosquitto_scheduler {
 	/* Called in each loop turn, before writing and again before sleeping.
 	 * Return the microseconds until the next call is needed, or -1. */
 	int64_t (*turn)(void *userdata);
+
+	/* Version 2. A reload shows each line, then whether all were good; an error refuses the file. `section`, NULL at the
+	 * top of each file, is the plugin's. MOSQ_EVT_RELOAD follows, except in the process that tries the file. */
+	int (*config_line)(void *userdata, const char *name, char *value, void **section);
+	int (*config_end)(void *userdata, int rc);
 };
 
 /* Optional plugin export. It is called to check the plugin's options by

@@ -45,6 +45,13 @@ void settings_write(void *context, const char *clientid, struct json *json)
                     : field->option->live)
             json_string(json, NULL, field->option->name);
     json_close_array(json);
+    if (session)
+        return;
+    json_open_array(json, "needRestart");
+    for (const struct option_field *field = fields; field < end; field++)
+        if (!option_reloads(field->option))
+            json_string(json, NULL, field->option->name);
+    json_close_array(json);
 }
 
 static bool is_allowed(const struct option_field *field, const struct setting *setting, bool for_one,

@@ -1,5 +1,6 @@
 #include "delivery/host/delivery.h"
 #include "link/host/measure.h"
+#include "session/host/reload.h"
 
 static const struct mosquitto_scheduler scheduler = {
     .version = MOSQ_SCHEDULER_VERSION,
@@ -15,6 +16,8 @@ static const struct mosquitto_scheduler scheduler = {
     .removed = admission_removed,
     .drained = dispatch_drained,
     .turn = lanes_turn,
+    .config_line = reload_line,
+    .config_end = reload_end,
 };
 
 int delivery_register(struct lanes *lanes)
@@ -24,6 +27,8 @@ int delivery_register(struct lanes *lanes)
         error = mosquitto_callback_register(lanes->identifier, MOSQ_EVT_SUBSCRIBE, session_subscribes, NULL, lanes);
     if (!error)
         error = mosquitto_callback_register(lanes->identifier, MOSQ_EVT_UNSUBSCRIBE, session_subscribes, NULL, lanes);
+    if (!error)
+        error = mosquitto_callback_register(lanes->identifier, MOSQ_EVT_RELOAD, reload_apply, NULL, lanes);
     return error;
 }
 
