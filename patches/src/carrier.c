@@ -25,11 +25,40 @@ BROKER_EXPORT int mosquitto_carrier_register(const struct mosquitto_carrier *car
 }
 
 
+BROKER_EXPORT void mosquitto_courier_register(const struct mosquitto_courier *courier)
+{
+	db.courier = courier;
+}
+
+
+/* A lazy bridge whose attempt has failed would otherwise wait for another message. */
+void carrier__check_bridge(struct mosquitto *context)
+{
+	uint64_t waiting = db.courier ? db.courier->waiting(db.scheduler_userdata, context) : 0;
+	struct mosquitto__bridge *bridge = context->bridge;
+
+	if(waiting && waiting >= (uint64_t)bridge->threshold && bridge->start_type == bst_lazy && 1000*db.now_s >= bridge->restart_t){
+		bridge->lazy_reconnect = true;
+	}
+}
+
+
 bool carrier__take(struct mosquitto *context, const struct mosquitto_entry_info *info)
 {
-	uint64_t waiting = db.carrier->take(context->delivery.session, info, context->bridge != NULL);
+	bool outgoing = context->bridge != NULL;
+	uint64_t waiting;
 
-	if(waiting && info->qos > 0){
+	/* Sessions are restored before bridges are made. */
+	for(int i=0; info->restored && i<db.config->bridge_count; i++){
+		outgoing |= db.config->bridges[i] && !strcmp(db.config->bridges[i]->local_clientid, context->id);
+	}
+	/* The session's own check for overlapping subscriptions sees only what it queues. */
+	waiting = context->delivery.taken_store_id == info->msg->store_id && context->protocol != mosq_p_mqtt5
+			&& !db.config->allow_duplicate_messages && !info->retain && !info->restored;
+	if(!waiting && (waiting = db.carrier->take(context->delivery.session, info, outgoing))){
+		context->delivery.taken_store_id = info->msg->store_id;
+	}
+	if(waiting && info->qos > 0 && !info->restored){
 		context->last_mid--; /* The packet id that it was just given */
 	}
 	if(waiting && context->bridge && context->bridge->start_type == bst_lazy
@@ -52,8 +81,21 @@ BROKER_EXPORT void mosquitto_client_terms(const struct mosquitto *client, struct
 
 BROKER_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client, struct mosquitto_bridge_terms *terms)
 {
-	*terms = (struct mosquitto_bridge_terms){client->bridge ? client->bridge->cur_address : 0,
-		client->bridge ? client->bridge->address_count : 0, db.config->queue_qos0_messages};
+	const struct mosquitto__bridge *bridge = client->bridge;
+
+	*terms = (struct mosquitto_bridge_terms){.queues_qos0 = db.config->queue_qos0_messages};
+	if(bridge){
+		*terms = (struct mosquitto_bridge_terms){bridge->cur_address, bridge->address_count, terms->queues_qos0 || bridge->start_type == bst_lazy,
+			bridge->notifications && !bridge->notifications_local_only, client->delivery.reason_code, NULL, NULL};
+	}
+	for(const struct mosquitto__bridge_topic *t = bridge ? bridge->topics : NULL; t; t = t->next){
+		if(t->direction != bd_in && t->qos == 0 && !terms->queues_qos0){
+			terms->unqueued_out = t->local_topic;
+		}
+		if(t->direction != bd_out && (t->qos == 0 || bridge->clean_start || (client->protocol == mosq_p_mqtt5 && !bridge->session_expiry_interval))){
+			terms->unqueued_in = t->remote_topic;
+		}
+	}
 }
 
 
@@ -92,6 +134,7 @@ BROKER_EXPORT int mosquitto_client_outgoing(struct mosquitto *client, const stru
 BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struct mosquitto_base_msg *msg)
 {
 	struct mosquitto__base_msg *base_msg;
+	char *source_id;
 	int rc = mosquitto_acl_check(client, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, msg->properties, MOSQ_ACL_READ);
 
 	if(rc || !(base_msg = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg)))){
@@ -105,8 +148,15 @@ BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struc
 	}else if(db__message_store(NULL, base_msg, NULL, mosq_mo_broker)){
 		return MOSQ_ERR_NOMEM;
 	}
+	if(msg->source_id && (source_id = mosquitto_strdup(msg->source_id))){
+		mosquitto_free(base_msg->data.source_id);
+		base_msg->data.source_id = source_id;
+	}
 	db__msg_store_ref_inc(base_msg);
-	rc = db__message_insert_outgoing(client, 0, msg->qos ? mosquitto__mid_generate(client) : 0, msg->qos, msg->retain, base_msg, 0, true, true);
+	rc = db__message_insert_outgoing(client, 0, msg->qos ? mosquitto__mid_generate(client) : 0, msg->qos, msg->retain, base_msg, 0, true, !client->delivery.filling || msg->qos == 2);
+	if(client->msgs_out.queued && DELIVERY_FOLLOWED(client->msgs_out.queued->prev)){
+		rc = delivery__send(client, client->msgs_out.queued->prev);
+	}
 	db__msg_store_ref_dec(&base_msg);
 	return rc == MOSQ_ERR_NOMEM ? rc : MOSQ_ERR_SUCCESS;
 }

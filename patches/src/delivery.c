@@ -219,7 +219,10 @@ static bool admit(struct mosquitto *context, struct mosquitto__client_msg *clien
 	DELIVERY_ON_WIRE(client_msg) = false;
 	memset(DELIVERY_ENTRY(client_msg), 0, db.scheduler->entry_size);
 
-	if(db.carrier && !info->restored && session_of(context) && carrier__take(context, info)){
+	DELIVERY_FOLLOWED(client_msg) = db.courier && session_of(context) && db.courier->follow(context->delivery.session, DELIVERY_ENTRY(client_msg), info);
+	if(DELIVERY_FOLLOWED(client_msg)){
+		return true;
+	}else if(db.carrier && (!info->restored || db.courier) && session_of(context) && carrier__take(context, info)){
 		return false;
 	}
 	if(session_of(context) == NULL || !db.scheduler->admit(context->delivery.session, DELIVERY_ENTRY(client_msg), info)){

@@ -22,7 +22,7 @@
 
 void delivery__acked(struct mosquitto *context, struct mosquitto__client_msg *client_msg)
 {
-	if(context->delivery.live && DELIVERY_ON_WIRE(client_msg) && client_msg->data.state != mosq_ms_wait_for_pubcomp){
+	if(context->delivery.live && DELIVERY_ON_WIRE(client_msg) && client_msg->data.state != mosq_ms_wait_for_pubcomp && !DELIVERY_FOLLOWED(client_msg)){
 		db.scheduler->acked(context->delivery.session, DELIVERY_ENTRY(client_msg));
 	}
 }
@@ -65,7 +65,11 @@ void delivery__removed(struct mosquitto *context, struct mosquitto__client_msg *
 			context->delivery.unacked--;
 			free_mid(&context->delivery, client_msg->data.mid);
 		}
-		if(end == MOSQ_ENTRY_DROPPED){
+		if(DELIVERY_FOLLOWED(client_msg)){
+			db.courier->ended(DELIVERY_ENTRY(client_msg), end, context->delivery.reason_code);
+			mosquitto_client_wake(context);
+			return;
+		}else if(end == MOSQ_ENTRY_DROPPED){
 			delivery__count_dropped(context);
 		}
 		db.scheduler->removed(context->delivery.session, DELIVERY_ENTRY(client_msg), db.shutdown ? MOSQ_ENTRY_SHUTDOWN : end);
@@ -248,6 +252,13 @@ static int build_packet(struct mosquitto *context, struct mosquitto__client_msg 
 }
 
 
+int delivery__send(struct mosquitto *context, struct mosquitto__client_msg *client_msg)
+{
+	start_flight(context, client_msg);
+	return build_packet(context, client_msg);
+}
+
+
 /* Build one batch of packets. `more` says that the batch was the limit. */
 int delivery__fill(struct mosquitto *context, bool *more)
 {
@@ -264,14 +275,22 @@ int delivery__fill(struct mosquitto *context, bool *more)
 			*more = true;
 			break;
 		}else if(client_msg){
-			if(free_slots(context) == 0 || resend_readiness(context, client_msg) == 0){
+			int verdict = free_slots(context) > 0 && resend_readiness(context, client_msg) != 0;
+
+			if(verdict && DELIVERY_FOLLOWED(client_msg)){
+				verdict = db.courier->resend(DELIVERY_ENTRY(client_msg));
+			}
+			if(verdict == 0){
 				break;
+			}else if(verdict < 0 && client_msg->data.state != mosq_ms_resend_pubrel){
+				delivery__removed(context, client_msg, MOSQ_ENTRY_DROPPED);
+				db__message_remove_inflight(context, &context->msgs_out, client_msg);
+				continue;
 			}
 			d->resend = client_msg->next;
 			rc = build_packet(context, client_msg);
 		}else if((entry = db.scheduler->next(d->session, free_slots(context)))){
-			start_flight(context, DELIVERY_CLIENT_MSG(entry));
-			rc = build_packet(context, DELIVERY_CLIENT_MSG(entry));
+			rc = delivery__send(context, DELIVERY_CLIENT_MSG(entry));
 		}else if(context->out_packet_count == packets){
 			break;
 		}

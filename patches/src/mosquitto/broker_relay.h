@@ -82,6 +82,21 @@ struct mosquitto_carrier {
 	uint64_t (*route_early)(void *session, bool dup);
 };
 
+/* For a carrier that has the broker send its messages as plain PUBLISH packets.
+ * With one, `take` is also offered the messages that are restored. */
+struct mosquitto_courier {
+	/* Comes before `take`. Return true for a message from mosquitto_client_enqueue()
+	 * in `next`, which is then sent at once, whatever the window; or for a restored
+	 * one that was `sent`. The scheduler hears nothing of such an entry. */
+	bool (*follow)(void *session, void *entry, const struct mosquitto_entry_info *info);
+	/* Return 1 to resend it now, 0 to wait, or -1 to drop it unless only its PUBREL is left. */
+	int (*resend)(void *entry);
+	/* In place of `removed`. The reason code goes with an ack. */
+	void (*ended)(void *entry, enum mosquitto_entry_end end, uint8_t reason_code);
+	/* Each second, for each bridge that is not connected: how many messages wait? */
+	uint64_t (*waiting)(void *userdata, struct mosquitto *bridge);
+};
+
 struct mosquitto_client_terms {
 	const char *bridge_name; /* NULL unless this broker makes the connection */
 	uint32_t session_expiry_interval;
@@ -92,6 +107,9 @@ struct mosquitto_client_terms {
 struct mosquitto_bridge_terms {
 	int address, address_count; /* Which of its addresses a bridge is on, or both 0 */
 	bool queues_qos0; /* While it is not connected */
+	bool notifies; /* The far end, with a PUBLISH after each CONNACK */
+	uint8_t refusal; /* In `hello`: the reason code of the CONNACK that ended the last attempt, or 0 */
+	const char *unqueued_out, *unqueued_in; /* A topic for which no session keeps messages in an outage, or NULL */
 };
 
 mosq_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client, struct mosquitto_bridge_terms *terms);
@@ -102,6 +120,7 @@ typedef int (*MOSQ_FUNC_outgoing)(void *userdata, const struct mosquitto_base_ms
 
 /* Call after mosquitto_scheduler_register(). */
 mosq_EXPORT int mosquitto_carrier_register(const struct mosquitto_carrier *carrier);
+mosq_EXPORT void mosquitto_courier_register(const struct mosquitto_courier *courier);
 mosq_EXPORT void mosquitto_client_terms(const struct mosquitto *client, struct mosquitto_client_terms *terms);
 /* Pass `callback` the message as the connected client would be sent it, after
  * MOSQ_EVT_MESSAGE_OUT plugins, the mount point and remapping. Returns its
