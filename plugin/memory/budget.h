@@ -46,7 +46,3 @@ struct budget budget_of(uint64_t budget_bytes, uint64_t usable_bytes);
 struct mapping_limits own_mapping_limits(void);
 /* Shares out the limits between the heap and the spool's mapping. */
 struct allowed_memory allowed_memory(uint64_t ram_bytes, struct mapping_limits limits);
-
-/* The least of the machine's RAM and the memory limits of this process's cgroup and its ancestors, v1 or v2.
- * `root` is put before each absolute path: "" outside tests. */
-uint64_t usable_memory_bytes(const char *root);

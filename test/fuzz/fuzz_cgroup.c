@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "memory/budget.h"
+#include "memory/cgroup.h"
 
 static const char *const FOLDERS[] = {"proc", "proc/self"};
 static const char *const FILES[] = {"proc/self/cgroup", "proc/self/mountinfo", "memory.max"};

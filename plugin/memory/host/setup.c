@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "memory/cgroup.h"
 #include "memory/host/private.h"
 #include "spool/file.h"
 
