@@ -6,6 +6,8 @@
 /* News that only lets the sender forget can wait for the next ACK, which halves their number on a metered link. */
 #define SETTLE_DELAY (200 * MILLISECOND)
 #define SETTLE_DELAY_MAX_FRAMES 8
+/* For patient frames: well within the least timeout, and long enough that acks cost little beside them. */
+#define PATIENCE SECOND
 #define VERDICT_MAX_BYTES 12
 /* So much a bridge may always have: it is paid for with the bridge. */
 #define FREE_MARKS 512
@@ -74,6 +76,7 @@ void receiver_free(struct receiver *receiver)
 {
     receiver_drop_partials(receiver);
     free_verdicts(receiver);
+    packer_close(&receiver->packer);
     for (int i = 0; i < WIRE_KNOWN_STREAMS; i++)
         free_positions(receiver, &receiver->known[i]);
 }
@@ -136,6 +139,7 @@ void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
     }
     free_verdicts(receiver);
     receiver->told = (struct wire_ack){.room = hello->room};
+    receiver->told_clearance = hello->clearance;
     receiver->ack_forced = false;
 }
 
@@ -188,6 +192,14 @@ bool receiver_hold(struct receiver *receiver, uint32_t flow, bool held)
     receiver->ack_forced = true;
     return receiver->verdict_count < WIRE_UNSETTLED_MAX_MESSAGES / 2 &&
            !add_verdict(receiver, flow, held ? VERDICT_HOLD : VERDICT_RELEASE);
+}
+
+void receiver_clear(struct receiver *receiver, enum clearance clearance)
+{
+    if (clearance == receiver->told_clearance || add_verdict(receiver, clearance, VERDICT_CLEARANCE))
+        return;
+    receiver->told_clearance = clearance;
+    receiver->ack_forced = true;
 }
 
 static bool is_duplicate(const struct receiver *receiver, const struct carried_message *message)
@@ -347,15 +359,20 @@ const char *receiver_take(struct receiver *receiver, const struct wire_frame *fr
     if (receiver->next_connection) {
         receiver->connection = receiver->known->connection = receiver->next_connection;
         receiver->next_connection = receiver->received = receiver->settled = receiver->first_refusal = 0;
+        receiver->pressed = 0;
     }
     if (frame->number != receiver->received + 1)
         return "a frame is out of sequence";
     const char *error = frame->type == WIRE_BATCH  ? take_batch(receiver, frame->items)
                         : frame->type == WIRE_OPEN ? take_open(receiver, frame, now)
                                                    : take_slice(receiver, frame, now);
-    if (!error)
-        receiver->received++;
-    return error;
+    if (error)
+        return error;
+    if (receiver->received++ == receiver->told.received)
+        receiver->received_at = now;
+    if (!frame->patient || receiver->verdict_count)
+        receiver->pressed = receiver->received;
+    return NULL;
 }
 
 void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now)
@@ -371,10 +388,13 @@ instant_t receiver_ack_due(const struct receiver *receiver)
         return 0;
     if (receiver->next_connection)
         return NEVER;
-    if (receiver->received > receiver->told.received ||
-        receiver->settled >= receiver->told.settled + SETTLE_DELAY_MAX_FRAMES)
+    const struct wire_ack *told = &receiver->told;
+    bool awaited = receiver->pressed > told->settled;
+    if (receiver->pressed > told->received || (awaited && receiver->settled >= told->settled + SETTLE_DELAY_MAX_FRAMES))
         return 0;
-    return receiver->settled > receiver->told.settled ? receiver->settled_at + SETTLE_DELAY : NEVER;
+    return earlier(receiver->received > told->received ? receiver->received_at + PATIENCE : NEVER,
+                   receiver->settled > told->settled ? receiver->settled_at + (awaited ? SETTLE_DELAY : PATIENCE)
+                                                     : NEVER);
 }
 
 void receiver_put_ack(struct receiver *receiver, struct wire_writer *writer, size_t frame_max_bytes, uint64_t room)

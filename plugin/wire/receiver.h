@@ -7,7 +7,7 @@
 #include "base/time.h"
 #include "segment/purse.h"
 #include "wire/figures.h"
-#include "wire/wire.h"
+#include "wire/packer.h"
 
 /* This end has failed, which says nothing about the message. The connection ends, so that it comes again. */
 #define RECEIVER_FAILED 0x03
@@ -53,6 +53,7 @@ struct receiver {
     struct bridge_counters *counters;
 
     struct purse *purse;
+    struct packer packer;
 
     /* The present far end's first. A bridge with several addresses has had others. */
     struct positions known[WIRE_KNOWN_STREAMS];
@@ -63,7 +64,10 @@ struct receiver {
     uint64_t received;
     uint64_t settled;
     uint64_t first_refusal; /* The frame, or 0 */
+    uint64_t pressed;       /* The last frame that was not patient */
     struct wire_ack told;
+    enum clearance told_clearance;
+    instant_t received_at; /* Of the first frame that the sender has not been told of, and likewise */
     instant_t settled_at;
     bool ack_forced;
 
@@ -89,6 +93,9 @@ void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now);
 
 /* Asks the sender to hold or release a flow, with the next ACK. Returns false if that must wait. */
 bool receiver_hold(struct receiver *receiver, uint32_t flow, bool held);
+
+/* Tells a sender of version 2 what this end's quota lets it send, if that is news. */
+void receiver_clear(struct receiver *receiver, enum clearance clearance);
 
 /* When the next ACK is due, or NEVER. */
 instant_t receiver_ack_due(const struct receiver *receiver);

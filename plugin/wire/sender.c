@@ -11,6 +11,9 @@
 #define UNSETTLED_MAX_BYTES (2 * PACER_WINDOW_MAX_BYTES)
 /* Before the link is known, and on a slow one, the live lane may still hold a burst of this size. */
 #define LIVE_LANE_MIN_BYTES (64 << 10)
+/* What may be in flight beside the window, and unsettled, for an ack to be in no hurry. */
+#define PATIENT_MAX_BYTES 4096
+#define PATIENT_UNSETTLED_BYTES (LIVE_LANE_MIN_BYTES / 2)
 
 void outgoing_clear(struct outgoing *outgoing)
 {
@@ -21,12 +24,21 @@ void outgoing_clear(struct outgoing *outgoing)
 size_t sender_batch_bytes(const struct sender *sender)
 {
     size_t bytes = sender->fixed_batch_bytes ? sender->fixed_batch_bytes : pacer_batch_bytes(&sender->pacer);
+    if (sender->capped_batch_bytes && !sender->fixed_batch_bytes)
+        bytes = least(bytes, sender->capped_batch_bytes);
     return sender->frame_max_bytes ? least(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES) : bytes;
 }
 
 static enum flow_lane wire_lane(enum flow_lane lane)
 {
     return lane == FLOW_URGENT ? FLOW_LIVE : lane;
+}
+
+/* How many bytes like these fill a batch or a slice, once they are packed. */
+static size_t content_bytes(const struct sender *sender, enum flow_lane lane, struct span like)
+{
+    size_t bytes = packer_content_bytes(&sender->packer, wire_lane(lane), like, sender_batch_bytes(sender));
+    return least(bytes, sender->frame_max_bytes - WIRE_NUMBERS_MAX_BYTES);
 }
 
 static void finish(struct sender *sender, struct parcel *parcel, enum fate fate, uint8_t reason)
@@ -75,6 +87,8 @@ static void drop_oldest_flight(struct sender *sender)
 {
     struct flight *flight = sender->flights;
     sender->bulk_in_flight -= flight->bulk_messages;
+    sender->content_in_flight_bytes -= flight->content_bytes;
+    sender->patient_bytes -= flight->patient ? flight->stamp.bytes : 0;
     sender->urgent_in_flight_bytes -= flight->lane == FLOW_URGENT ? flight->stamp.bytes : 0;
     DL_DELETE(sender->flights, flight);
     free(flight);
@@ -93,6 +107,7 @@ void sender_recall(struct sender *sender)
     while (sender->flights)
         drop_oldest_flight(sender);
     outbox_release_all(sender->outbox);
+    packer_close(&sender->packer);
     sender->connection = sender->sent = sender->received = sender->settled = 0;
     pacer_connect(&sender->pacer);
 }
@@ -106,6 +121,7 @@ void sender_greeted(struct sender *sender, const struct wire_hello *hello, uint6
     sender->connection = connection;
     sender->extended = hello->extended;
     sender->room = hello->room;
+    sender->far_clearance = hello->clearance;
     sender->frame_max_bytes = least(hello->packet_max_bytes - WIRE_PACKET_OVERHEAD_BYTES, WIRE_FRAME_MAX_BYTES);
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++)
         sender->resumable[lane] = known ? hello->partial[lane] : (struct wire_position){0};
@@ -138,12 +154,12 @@ static bool prepare(struct sender *sender, struct parcel *parcel, struct outgoin
     return false;
 }
 
-static bool needs_slicing(const struct sender *sender, enum flow_lane lane, const struct carried_message *message)
+static bool needs_slicing(const struct sender *sender, enum flow_lane lane, const struct carried_message *message,
+                          size_t batch_bytes)
 {
     size_t bytes = message->payload.bytes;
     return !message->payload.at || message->id == sender->resumable[lane].id ||
-           !fits_frame(sender, carried_message_bytes(message)) ||
-           (bytes > sender->small_bytes && bytes > sender_batch_bytes(sender));
+           !fits_frame(sender, carried_message_bytes(message)) || (bytes > sender->small_bytes && bytes > batch_bytes);
 }
 
 static void put_open(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct parcel *parcel,
@@ -177,7 +193,9 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum fl
     }
     if (reading != READ_READY)
         return;
-    slice.bytes = least(slice.bytes, sender_batch_bytes(sender));
+    size_t packed_bytes =
+        content_bytes(sender, lane, (struct span){slice.at, least(slice.bytes, sender_batch_bytes(sender))});
+    slice.bytes = least(slice.bytes, packed_bytes);
     wire_put_slice(writer, sender->sent + 1, lane, transfer->offset, slice);
     transfer->offset += slice.bytes;
     if (transfer->offset == payload.bytes)
@@ -206,10 +224,10 @@ static size_t message_allowance(const struct sender *sender, enum flow_lane lane
 static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, enum flow_lane lane)
 {
     size_t allowance = message_allowance(sender, lane);
-    size_t batch_bytes = sender_batch_bytes(sender);
+    double filled = 0;
     uint32_t count = 0;
     struct parcel *parcel;
-    for (size_t seen = 0; count < allowance && writer->bytes < batch_bytes; seen++) {
+    for (size_t seen = 0; count < allowance && filled < 1; seen++) {
         /* A backlog that has expired is cleared a piece at a time. */
         sender->interrupted = seen == WIRE_BATCH_MAX_MESSAGES;
         if (sender->interrupted || sender->outbox->starved || !(parcel = outbox_peek(sender->outbox, lane)))
@@ -217,7 +235,9 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
         struct outgoing outgoing;
         if (!prepare(sender, parcel, &outgoing))
             continue;
-        bool sliced = outgoing.message.payload.bytes > 0 && needs_slicing(sender, wire_lane(lane), &outgoing.message);
+        size_t batch_bytes = content_bytes(sender, lane, outgoing.message.payload), before_bytes = writer->bytes;
+        bool sliced = outgoing.message.payload.bytes > 0 &&
+                      needs_slicing(sender, wire_lane(lane), &outgoing.message, batch_bytes);
         if (sliced && sender->transfers[wire_lane(lane)].parcel) {
             outgoing_clear(&outgoing);
             outbox_park(sender->outbox, lane);
@@ -234,6 +254,7 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
         if (count++ == 0)
             wire_put_batch(writer, sender->sent + 1);
         wire_put_message(writer, &outgoing.message);
+        filled += (double)(writer->bytes - before_bytes) / (double)batch_bytes;
         outgoing_clear(&outgoing);
         outbox_take(sender->outbox, parcel);
         add_unsettled(sender, parcel);
@@ -254,7 +275,8 @@ static bool has_slices(const struct sender *sender, enum flow_lane lane)
 
 static bool has_work(struct sender *sender, enum flow_lane lane)
 {
-    if (lane == FLOW_BULK && sender->room == 0)
+    enum clearance needed = lane == FLOW_BULK ? CLEAR_ALL : lane == FLOW_LIVE ? CLEAR_LIVE : CLEAR_URGENT;
+    if (sender->clearance > needed || sender->far_clearance > needed || (lane == FLOW_BULK && sender->room == 0))
         return false;
     if (!sender->transfers[wire_lane(lane)].parcel)
         outbox_unpark(sender->outbox, lane);
@@ -275,13 +297,13 @@ static bool put_frame(struct sender *sender, struct wire_writer *writer, enum fl
         count = put_messages(sender, writer, lane);
     flight->bulk_messages = lane == FLOW_BULK ? count : 0;
     flight->lane = lane;
-    shares_charge(&sender->shares, lane, writer->bytes);
     return writer->bytes > 0;
 }
 
 static bool window_has_room(const struct sender *sender, enum flow_lane lane)
 {
-    return pacer_has_room(&sender->pacer, lane != FLOW_BULK) ||
+    size_t content_max_bytes = PACER_WINDOW_MAX_BYTES + (lane == FLOW_BULK ? 0 : PACER_WINDOW_MAX_BYTES / 4);
+    return (pacer_has_room(&sender->pacer, lane != FLOW_BULK) && sender->content_in_flight_bytes < content_max_bytes) ||
            (lane == FLOW_URGENT && sender->urgent_in_flight_bytes < URGENT_KEPT_BYTES);
 }
 
@@ -305,6 +327,15 @@ static bool choose_frame(struct sender *sender, struct wire_writer *writer, stru
     return false;
 }
 
+/* Only a trickle: whenever more waits or much is out, the pacer needs prompt acks. */
+static bool can_be_patient(const struct sender *sender, const struct wire_writer *writer, const struct flight *flight)
+{
+    return sender->patient && writer->start[0] == WIRE_BATCH && flight->lane != FLOW_BULK && sender->pacer.shortest &&
+           sender->unpressed_bytes < PATIENT_MAX_BYTES / 2 &&
+           sender->patient_bytes + writer->bytes < PATIENT_MAX_BYTES &&
+           sender->unsettled_bytes < PATIENT_UNSETTLED_BYTES;
+}
+
 bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t now)
 {
     sender->interrupted = false;
@@ -315,7 +346,18 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
         return false;
     }
     bool busy = has_work(sender, FLOW_BULK) || has_work(sender, FLOW_LIVE) || has_work(sender, FLOW_URGENT);
-    flight->stamp = pacer_sent(&sender->pacer, writer->bytes + WIRE_PACKET_OVERHEAD_BYTES, busy, now);
+    flight->content_bytes = (uint32_t)writer->bytes;
+    sender->content_in_flight_bytes += writer->bytes;
+    flight->patient = !busy && can_be_patient(sender, writer, flight);
+    writer->start[0] |= flight->patient ? WIRE_PATIENT : 0;
+    packer_pack(&sender->packer, sender->urgent_apart ? flight->lane : wire_lane(flight->lane), writer,
+                sender->frame_max_bytes, now);
+    shares_charge(&sender->shares, flight->lane, writer->bytes);
+    size_t bytes = writer->bytes + WIRE_PACKET_OVERHEAD_BYTES;
+    flight->stamp = flight->patient ? (struct pacer_stamp){.sent_at = now, .bytes = (uint32_t)bytes}
+                                    : pacer_sent(&sender->pacer, bytes, busy, now);
+    sender->patient_bytes += flight->patient ? bytes : 0;
+    sender->unpressed_bytes = flight->patient ? least(sender->unpressed_bytes + bytes, sender->patient_bytes) : 0;
     DL_APPEND(sender->flights, flight);
     sender->bulk_in_flight += flight->bulk_messages;
     sender->urgent_in_flight_bytes += flight->lane == FLOW_URGENT ? flight->stamp.bytes : 0;
@@ -328,6 +370,10 @@ static void take_verdict(struct sender *sender, struct wire_verdict verdict)
 {
     if (verdict.code == VERDICT_HOLD || verdict.code == VERDICT_RELEASE) {
         outbox_hold(sender->outbox, verdict.id, verdict.code == VERDICT_HOLD);
+        return;
+    }
+    if (verdict.code == VERDICT_CLEARANCE) {
+        sender->far_clearance = (enum clearance)verdict.id;
         return;
     }
     struct parcel *parcel = NULL;
@@ -358,7 +404,8 @@ const char *sender_take_ack(struct sender *sender, const struct wire_frame *fram
     while (wire_next_verdict(&items, &verdict))
         take_verdict(sender, verdict);
     for (; sender->flights && sender->received < ack->received; sender->received++) {
-        pacer_acked(&sender->pacer, &sender->flights->stamp, now);
+        if (!sender->flights->patient)
+            pacer_acked(&sender->pacer, &sender->flights->stamp, now);
         drop_oldest_flight(sender);
     }
     settle(sender, ack->settled);

@@ -6,7 +6,7 @@
 #include "outbox/window.h"
 #include "wire/figures.h"
 #include "wire/pacer.h"
-#include "wire/wire.h"
+#include "wire/packer.h"
 
 /* A message in the form in which it leaves. A payload at NULL is read from the parcel's stream. */
 struct outgoing {
@@ -31,8 +31,9 @@ struct transfer {
 struct flight {
     struct flight *prev, *next;
     struct pacer_stamp stamp;
-    uint32_t bulk_messages;
+    uint32_t bulk_messages, content_bytes;
     enum flow_lane lane; /* The class that it was sent for */
+    bool patient;        /* Its ack may come late, so the pacer does not know of it */
 };
 
 struct sender {
@@ -40,10 +41,17 @@ struct sender {
     void *context;
     struct bridge_counters *counters;
     struct outbox *outbox;
-    size_t small_bytes;       /* A payload up to this size is never sliced */
-    size_t fixed_batch_bytes; /* Or 0 to follow the link */
+    size_t small_bytes;        /* A payload up to this size is never sliced */
+    size_t fixed_batch_bytes;  /* Or 0 to follow the link */
+    size_t capped_batch_bytes; /* The most that it may then be, or 0 */
+    bool patient;              /* Acks for a trickle of messages may wait */
+    bool urgent_apart;         /* Urgent frames may arrive out of order, so they are packed with no history */
+    enum clearance clearance;
 
     struct pacer pacer;
+    struct packer packer;
+    enum clearance far_clearance;
+    size_t patient_bytes, unpressed_bytes; /* Of patient frames: all in flight, and those since any other */
     size_t frame_max_bytes;
     bool extended; /* The far end's HELLO was */
     uint64_t connection;
@@ -55,6 +63,7 @@ struct sender {
     struct transfer transfers[FLOW_LANES];
     struct wire_position resumable[FLOW_LANES];
     size_t urgent_in_flight_bytes;
+    size_t content_in_flight_bytes; /* As the far end will have it, expanded */
     struct shares shares;
     bool slice_next[FLOW_CLASSES]; /* A lane's slices and batches take turns */
     bool interrupted;              /* sender_next() stopped to bound its work, and wants to be called again */

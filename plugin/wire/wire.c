@@ -91,7 +91,8 @@ bool wire_next_verdict(struct wire_reader *items, struct wire_verdict *verdict)
     verdict->id = get_any(items);
     verdict->code = (uint8_t)get(items, UINT8_MAX);
     if (verdict->code != VERDICT_DUPLICATE && verdict->code != VERDICT_EXPIRED && verdict->code != VERDICT_HOLD &&
-        verdict->code != VERDICT_RELEASE && verdict->code < VERDICT_REFUSED)
+        verdict->code != VERDICT_RELEASE && verdict->code < VERDICT_REFUSED &&
+        (verdict->code != VERDICT_CLEARANCE || verdict->id > CLEAR_URGENT))
         reject(items);
     return !items->failed;
 }
@@ -117,7 +118,10 @@ static const char *parse_hello(struct wire_reader *reader, struct wire_hello *he
         hello->others[i].stream = get_any(reader);
         hello->others[i].connection = get_any(reader);
     }
-    /* What follows is for later versions. */
+    /* In version 1 anything may follow, and in version 2 anything after these. */
+    struct wire_reader rest = {.rest = hello->extended ? reader->rest : (struct span){0}};
+    hello->packing = rest.rest.bytes ? (uint32_t)get(&rest, UINT32_MAX) : 0;
+    hello->clearance = rest.rest.bytes ? (enum clearance)get(&rest, CLEAR_URGENT) : CLEAR_ALL;
     bool sound = !reader->failed && hello->run && hello->stream && hello->connection &&
                  hello->packet_max_bytes >= WIRE_PACKET_MIN_BYTES;
     return sound ? NULL : "malformed HELLO";
@@ -173,7 +177,10 @@ const char *wire_parse(struct span bytes, struct wire_frame *frame)
     if (bytes.bytes == 0 || bytes.bytes > WIRE_FRAME_MAX_BYTES)
         return "a frame must have from 1 byte to 1 MiB";
     struct wire_reader reader = {.rest = bytes};
-    *frame = (struct wire_frame){.type = (enum wire_type)get(&reader, WIRE_SLICE)};
+    uint64_t type = get_any(&reader);
+    bool patient = type == WIRE_BATCH + WIRE_PATIENT;
+    *frame = (struct wire_frame){.type = patient ? WIRE_BATCH : (enum wire_type)(type <= WIRE_SLICE ? type : 0),
+                                 .patient = patient};
     switch (frame->type) {
     case WIRE_HELLO:
         return parse_hello(&reader, &frame->hello);
@@ -252,6 +259,8 @@ void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello)
         put(writer, hello->others[i].stream);
         put(writer, hello->others[i].connection);
     }
+    put(writer, hello->packing);
+    put(writer, hello->clearance);
 }
 
 void wire_put_ack(struct wire_writer *writer, const struct wire_ack *ack)

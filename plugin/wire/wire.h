@@ -2,11 +2,13 @@
 #pragma once
 
 #include "outbox/message.h"
+#include "session/clearance.h"
 
 #define WIRE_TOPIC "$lanes/bridge"
 #define WIRE_OFFER "lanes-bridge"
 #define WIRE_ACCEPT "lanes-bridge-accept"
-#define WIRE_VERSION "1"
+#define WIRE_VERSIONS "2,1"
+#define WIRE_VERSION 2
 
 enum {
     WIRE_FRAME_MAX_BYTES = 1 << 20,
@@ -20,6 +22,10 @@ enum {
     WIRE_BATCH_MAX_MESSAGES = 1024,
     WIRE_UNSETTLED_MAX_MESSAGES = 32768,
     WIRE_KNOWN_STREAMS = 4,
+    /* From version 2. Added to the type of a BATCH whose ACK may wait. */
+    WIRE_PATIENT = 0x20,
+    /* The type of a compressed frame that stands alone. One for each lane's history follows. */
+    WIRE_PACKED = 0x40,
 };
 
 enum wire_type {
@@ -37,6 +43,7 @@ enum {
     /* These two name a flow, and go only to an end whose HELLO is `extended`. */
     VERDICT_HOLD = 0x04,
     VERDICT_RELEASE = 0x05,
+    VERDICT_CLEARANCE = 0x06, /* From version 2. It has the HELLO's `clearance` in place of an id */
     VERDICT_REFUSED = 0x80,
     VERDICT_TOO_LARGE = 0x95,
     VERDICT_NO_ROOM = 0x97,
@@ -66,6 +73,9 @@ struct wire_hello {
     struct wire_known {
         uint64_t stream, connection;
     } others[WIRE_KNOWN_STREAMS - 1]; /* Further streams that this end has marks for */
+    /* From version 2. */
+    uint32_t packing;         /* 0 if it takes no PACKED frames, or else 1 more than the bytes of each history */
+    enum clearance clearance; /* What its quota lets it be sent */
 };
 
 struct wire_ack {
@@ -98,6 +108,7 @@ struct wire_writer {
 struct wire_frame {
     enum wire_type type;
     uint64_t number; /* BATCH, OPEN and SLICE count from 1 on each connection */
+    bool patient;
     enum flow_lane lane;
     struct wire_hello hello;
     struct wire_ack ack;

@@ -16,7 +16,7 @@ from broker.watching import Watched
 TOPIC = "$lanes/bridge"
 HELLO, ACK, BATCH, OPEN, SLICE = range(1, 6)
 BULK = 1
-AGREED = "lanes: Bridge .* speaks version 1"
+AGREED = "lanes: Bridge .* speaks version [12]"
 NO_LOCAL_AS_PUBLISHED = 0x0C
 
 

@@ -221,7 +221,7 @@ def test_a_backlog_is_whole_and_live_messages_go_first(start_broker, make_broker
     link = link_to(cloud)
     link.up = False
     config = f"max_queued_messages 10\n{connection(link.port, 'topic m/# out 1')}"
-    edge = Watched(make_broker(config, live_first="m/level"))
+    edge = Watched(make_broker(config, live_first="m/level", bridge_compression="off"))
     subscriber, publisher = subscriber_of(cloud), edge.broker.connect()
     for number in range(3000):
         publisher.send_publish("m/level" if number % 2 else "m/record", f"{number:1000}", retain=True)

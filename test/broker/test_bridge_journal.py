@@ -10,7 +10,7 @@ import sqlite3
 import pytest
 
 from broker.bridging import AGREED, FarEnd, Link, connection, figure, wait_settled
-from broker.harness import Packet, PacketType, StartFailed, wait_until
+from broker.harness import Packet, PacketType, StartFailed, large, wait_until
 from broker.watching import Watched
 
 JOURNAL = "lanes-journal.db"
@@ -273,7 +273,7 @@ def test_a_connected_bridge_with_no_room_pauses_its_publisher(start_broker, make
 
         def publish_until_paused():
             if len(publisher.controls) == len(sent):
-                sent.append(bytes([len(sent)]) * 400_000)
+                sent.append(large(len(sent), 400_000))
                 publisher.send_publish("m/a", sent[-1])
             publisher.receive_for(0.01)
             return len(sent) > 4 and edge.metrics()["lanes_paused_publishers"] and len(publisher.controls) < len(sent)

@@ -171,7 +171,7 @@ def test_each_message_is_checked_before_it_is_buffered(start_broker, tmp_path):
     assert payloads(subscriber, broker) == [b"yes"]
 
 
-@pytest.mark.parametrize("offer", [[], [("lanes-bridge", "2")], [("lanes-bridge", "")]])
+@pytest.mark.parametrize("offer", [[], [("lanes-bridge", "3")], [("lanes-bridge", "")]])
 def test_a_client_that_has_not_agreed_is_an_ordinary_one(broker, offer):
     subscriber = watcher(broker)
     client = broker.connect(properties={"UserProperty": offer} if offer else None)

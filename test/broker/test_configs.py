@@ -100,7 +100,7 @@ def test_edge_and_cloud_are_a_pair(start_with):
     admin.publish("sites/site1/down/firmware", large(size=3_000_000), retain=True)
     far_end = {"cloud.example.com:8883": f"localhost:{cloud.addresses['tls']}", "/etc/mosquitto": cloud.folder / "etc"}
     edge = start_with("edge.conf", replacements=far_end)
-    edge.wait_log("Bridge cloud speaks version 1")
+    edge.wait_log("Bridge cloud speaks version 2")
     device = edge.connect()
     device.subscribe("down/#")
     device.publish("up/image", large(size=5_000_000))

@@ -20,7 +20,7 @@ struct all_options {
     struct site_prefix site_prefix;
     struct memory_options memory;
     struct outbox_options outbox;
-    uint64_t batch_bytes;
+    struct bridge_options bridge;
     duration_t patience;
     struct status_options status;
     struct text_list control_users;
@@ -37,7 +37,7 @@ static inline bool load_all(struct all_options *all, const struct option_line *g
     options_add_table(&all->table, site_options, &all->site_prefix);
     options_add_table(&all->table, memory_options, &all->memory);
     options_add_table(&all->table, outbox_options, &all->outbox);
-    options_add_table(&all->table, bridge_options, &all->batch_bytes);
+    options_add_table(&all->table, bridge_options, &all->bridge);
     options_add_table(&all->table, catchup_options, &all->patience);
     options_add_table(&all->table, status_options, &all->status);
     options_add_table(&all->table, control_options, &all->control_users);

@@ -58,6 +58,8 @@ struct broker {
     size_t memory_bytes;
     int64_t clock_offset_s;
     bool first_release; /* It speaks and stores as that did */
+    struct codec codec;
+    struct purse packing;
 };
 
 struct packet {
@@ -283,7 +285,10 @@ static inline void broker_let_go(struct broker *broker)
 static inline void broker_start(struct broker *broker)
 {
     char error[JOURNAL_ERROR_BYTES];
+    static size_t packing_bytes;
     broker->disk.dead = false;
+    broker->packing = (struct purse){0, (size_t)(1 + roll(24)) << 16, &packing_bytes};
+    broker->codec.purse = &broker->packing;
     for (uint64_t number = 1; number <= ROUTES; number++)
         end_start(broker, number);
     struct journal_settings settings = {&broker->disk.volume, .seed = roll(1U << 31) << 31 | roll(1U << 31),
@@ -330,7 +335,8 @@ static inline void broker_stop(struct broker *broker, bool killed)
         DL_DELETE(broker->reads, job);
     bool clean = journal_close(broker->journal);
     broker->journal = NULL;
-    REQUIRE(broker->memory_bytes == 0);
+    codec_free(&broker->codec);
+    REQUIRE(broker->memory_bytes == 0 && broker->packing.bytes == 0);
     if (broker == &world.brokers[EDGE])
         world.first_unacknowledged = world.entry_count;
     else if (!clean)

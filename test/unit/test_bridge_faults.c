@@ -32,7 +32,7 @@ static size_t copied_acknowledged, early_strikes;
 static bool has_struck_names;
 static int64_t latest_s; /* That the edge's clock has shown */
 static struct {
-    uint64_t faults[FAULTS], acknowledged, rewinds, resumes, damaged, duplicates;
+    uint64_t faults[FAULTS], acknowledged, rewinds, resumes, damaged, duplicates, packed;
 } totals;
 
 static struct wire_hello parsed(const struct wire_hello *hello)
@@ -57,6 +57,8 @@ static void connect_route(struct route *route, struct end *near, struct end *far
                               .extended = !near->broker->first_release};
     struct wire_hello theirs = {
         1, far->stream, 2, roll(8) ? WIRE_PAYLOAD_MAX_BYTES : 20000, 1000, .extended = !far->broker->first_release};
+    bool second_version = !near->broker->first_release && !far->broker->first_release && roll(8);
+    theirs.packing = packer_offer(&far->receiver.packer, second_version ? &far->broker->codec : NULL, 1 + roll(200));
     receiver_greet(&far->receiver, &theirs);
     ours = parsed(&ours);
     theirs = parsed(&theirs);
@@ -77,6 +79,9 @@ static void connect_route(struct route *route, struct end *near, struct end *far
     if (world.may_rewind && last_stream != ours.stream)
         allow_doubles();
     sender_greeted(&near->sender, &theirs, near->stream, ours.connection);
+    packer_accept(&near->sender.packer, &near->broker->codec, 1 + roll(200), theirs.packing);
+    near->sender.patient = second_version;
+    near->sender.urgent_apart = roll(2);
     route->up = near->keeper.outbox.online = true;
 }
 
@@ -104,7 +109,9 @@ static void run_route(struct route *route)
         for (struct packet *packet; (packet = route->packets[way]) && packet->arrives_at <= world.now; free(packet)) {
             struct wire_frame frame;
             DL_DELETE(route->packets[way], packet);
-            REQUIRE(!wire_parse((struct span){packet->data, packet->bytes}, &frame));
+            totals.packed += packet->data[0] >= WIRE_PACKED;
+            REQUIRE(!packer_parse(&(way ? near : far)->receiver.packer, (struct span){packet->data, packet->bytes},
+                                  &frame));
             REQUIRE(!(way ? sender_take_ack(&near->sender, &frame, world.now)
                           : receiver_take(&far->receiver, &frame, world.now)));
         }
@@ -368,8 +375,9 @@ int main(int argc, char **argv)
                                                                          : argc > 1 ? 1
                                                                                     : 500;
     uint64_t random = 1, faults = 0;
+    /* Stretches that compress, and stretches that do not. */
     for (size_t i = 0; i < sizeof(pattern); i++)
-        pattern[i] = (uint8_t)draw(&random, 256);
+        pattern[i] = (uint8_t)(i % 400000 > 150 && i % 400000 < 40000 ? 'a' + draw(&random, 8) : draw(&random, 256));
     for (uint64_t seed = first; seed < first + count; seed++)
         run_seed(seed);
     for (enum fault fault = 0; fault < FAULTS; fault++)
@@ -378,5 +386,5 @@ int main(int argc, char **argv)
            (unsigned long long)count, (unsigned long long)faults, (unsigned long long)totals.acknowledged,
            (unsigned long long)totals.damaged, (unsigned long long)totals.rewinds);
     /* A run in which none of these happens has proved little. */
-    return count >= 500 && !(totals.rewinds && totals.resumes && totals.damaged && totals.duplicates);
+    return count >= 500 && !(totals.rewinds && totals.resumes && totals.damaged && totals.duplicates && totals.packed);
 }

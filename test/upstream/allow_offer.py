@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-OFFER = b"\x26\x00\x0clanes-bridge\x00\x011"
+OFFER = b"\x26\x00\x0clanes-bridge\x00\x032,1"
 VERSION_AT, PROPERTIES_AT = 8, 12
 
 

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "bridge/echoes.h"
+#include "bridge/options.h"
 #include "bridge/position.h"
 #include "outbox/host/outlet.h"
 
@@ -17,6 +18,7 @@
 /* One connection on which the protocol was agreed. */
 struct connection {
     bool agreed, hello_sent, hello_received;
+    int version;
     uint64_t number;
     int64_t began_at_ms; /* Since 1970 */
     bool tells_ages;
@@ -81,13 +83,15 @@ struct bridge {
 };
 
 struct bridges {
-    uint64_t batch_bytes; /* The option; 0 for auto */
+    struct bridge_options options;
     struct lanes *lanes;
     uint64_t run;
     struct bridge *settling;
     struct timer start_timer;
     bool started;
     uint8_t *frame;
+    struct codec codec;
+    struct purse packing; /* For the codec and the histories */
 };
 
 /* Any session's. */

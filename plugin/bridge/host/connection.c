@@ -11,13 +11,19 @@
 /* Each timeout in a row doubles the next, in case the link is just very slow. */
 #define MAX_DOUBLINGS 4
 
-/* An offer lists versions, separated by commas. */
-static bool lists_our_version(const mosquitto_property *properties, const char *wanted)
+/* The part of memory_budget for compression. */
+#define PACKING_PART 8
+
+static const char *const version_names[WIRE_VERSION + 1] = {[1] = "1", "2"};
+
+/* An offer lists versions, separated by commas. Returns the highest that is spoken here, or 0. */
+static int best_version(const mosquitto_property *properties, const char *wanted)
 {
-    bool found = false;
+    int found = 0;
     for (char *value; (value = next_user_property(&properties, wanted)); mosquitto_free(value))
         for (char *rest = value, *version; (version = strsep(&rest, ", "));)
-            found |= strcmp(version, WIRE_VERSION) == 0;
+            for (int each = found + 1; each <= WIRE_VERSION; each++)
+                found = strcmp(version, version_names[each]) == 0 ? each : found;
     return found;
 }
 
@@ -32,7 +38,8 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     struct lanes *lanes = userdata;
     struct mosquitto_client_terms terms;
     mosquitto_client_terms(client, &terms);
-    if ((received && !lists_our_version(received, WIRE_OFFER)) || !takes_frames(terms.maximum_packet_size) ||
+    int version = best_version(received, WIRE_OFFER);
+    if ((received && !version) || !takes_frames(terms.maximum_packet_size) ||
         !takes_frames(mosquitto_max_packet_size()))
         return;
     struct bridge *bridge = bridge_for(lanes, client);
@@ -43,7 +50,7 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     if (!received && terms.clean_start)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
     if (!mosquitto_property_add_string_pair(properties, MQTT_PROP_USER_PROPERTY, received ? WIRE_ACCEPT : WIRE_OFFER,
-                                            WIRE_VERSION))
+                                            received ? version_names[version] : WIRE_VERSIONS))
         bridge->accepted = client;
     /* Mosquitto's bridge asks for a lasting session but by default gives it no lifetime, so that each cut would
      * end it, with its subscriptions. */
@@ -66,8 +73,8 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     struct bridge *bridge = bridge_of(session->outlet);
     struct mosquitto_client_terms terms;
     mosquitto_client_terms(session->client, &terms);
-    bool agreed = bridge->accepted == session->client &&
-                  lists_our_version(properties, terms.bridge_name ? WIRE_ACCEPT : WIRE_OFFER);
+    int version = best_version(properties, terms.bridge_name ? WIRE_ACCEPT : WIRE_OFFER);
+    bool agreed = bridge->accepted == session->client && version;
     bridge->accepted = NULL;
     if (terms.clean_start && !terms.bridge_name)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
@@ -83,6 +90,7 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     bridge->counters.connections++;
     bridge->connection = (struct connection){
         .agreed = agreed,
+        .version = agreed ? version : 0,
         .number = journal_new_connection(lanes->scribe->journal),
         .began_at_ms = calendar_ms(),
         .address = place.address_count > 1 ? place.address : -1,
@@ -107,6 +115,8 @@ void connection_ends(struct session *session)
     if (bridge->connection.hello_received)
         bridge->parted_at = lanes_read_clock(session->lanes);
     bridge->connection = (struct connection){0};
+    packer_close(&bridge->sender.packer);
+    packer_close(&bridge->receiver.packer);
     room_forget(bridge, NULL);
     if (bridge->outlet.keep_s == 0)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
@@ -118,6 +128,19 @@ static void fail(struct bridge *bridge, const char *failure)
     if (!bridge->connection.failure)
         bridge->connection.failure = failure;
     bridge_review_soon(bridge);
+}
+
+/* NULL if this connection does not compress. */
+static struct codec *codec_for(const struct bridge *bridge)
+{
+    struct bridges *bridges = bridge->outlet.lanes->bridges;
+    bridges->packing.limit_bytes = bridges->lanes->memory->budget.budget_bytes / PACKING_PART;
+    return bridge->connection.version >= 2 && bridges->options.compression != COMPRESSION_OFF ? &bridges->codec : NULL;
+}
+
+static size_t bridge_count(const struct bridge *bridge)
+{
+    return HASH_CNT(by_id, bridge->outlet.lanes->outlets->by_id);
 }
 
 static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
@@ -139,7 +162,10 @@ static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
     if (hello.stream != last_stream)
         position_stop_restoring(&bridge->position);
     bool lost_state = receiver_greeted(&bridge->receiver, &hello) && last_stream;
+    if (bridge->connection.version < 2)
+        hello.clearance = CLEAR_ALL;
     sender_greeted(&bridge->sender, &hello, bridge->stream, bridge->connection.number);
+    packer_accept(&bridge->sender.packer, codec_for(bridge), bridge_count(bridge), hello.packing);
     if (hello.run != bridge->far_run)
         outlet_resend_retained(&bridge->outlet, bridge->far_run != 0, lost_state, hello.extended);
     bridge->far_run = hello.run;
@@ -156,7 +182,7 @@ static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
 static const char *take_frame(struct bridge *bridge, struct span bytes)
 {
     struct wire_frame frame;
-    const char *error = wire_parse(bytes, &frame);
+    const char *error = packer_parse(&bridge->receiver.packer, bytes, &frame);
     if (error)
         return error;
     if (frame.type == WIRE_HELLO)
@@ -202,6 +228,7 @@ static void put_hello(struct bridge *bridge, struct wire_writer *writer)
         .room = room_for_sender(bridge),
         .extended = true,
         .wants_ages = bridge->connection.address >= 0,
+        .packing = packer_offer(&bridge->receiver.packer, codec_for(bridge), bridge_count(bridge)),
     };
     receiver_greet(&bridge->receiver, &hello);
     wire_put_hello(writer, &hello);
@@ -213,7 +240,11 @@ static void put_data(struct bridge *bridge, struct wire_writer *writer)
     struct lanes *lanes = bridge->outlet.lanes;
     struct sender *sender = &bridge->sender;
     sender->small_bytes = lanes->sched->options.rules.threshold_bytes;
-    sender->fixed_batch_bytes = lanes->bridges->batch_bytes;
+    sender->fixed_batch_bytes = lanes->bridges->options.batch_bytes;
+    sender->clearance = bridge->outlet.session->clearance;
+    /* While the journal cannot be written, or is full, publishers wait for the far end's acks. */
+    sender->patient = bridge->connection.version >= 2 && !journal_status(lanes->scribe->journal)->error &&
+                      !bridge->outlet.has_paused_publishers;
     if (!journal_connection_is_current(lanes->scribe->journal, bridge->connection.number)) {
         fail(bridge, "it has carried all the message ids that one connection may");
         return;
@@ -256,6 +287,7 @@ bool connection_send(struct session *session)
     }
     if (writer.bytes == 0)
         return false;
+    session->handed_bytes += writer.bytes + WIRE_PACKET_OVERHEAD_BYTES;
     if (mosquitto_client_send(session->client, WIRE_TOPIC, writer.start, (uint32_t)writer.bytes, 0, NULL))
         fail(bridge, "a frame could not be sent");
     return true;

@@ -1,6 +1,5 @@
 /* Joins bridges to Mosquitto's sessions. */
 #include "bridge/host/bridge.h"
-#include "bridge/options.h"
 
 /* A machine that has just booted may yet set its clock, so what an earlier run left does not expire before this. */
 #define CLOCK_SETTLES (10 * SECOND)
@@ -65,6 +64,8 @@ static int start(struct lanes *lanes)
     struct bridges *bridges = lanes->bridges;
     bridges->lanes = lanes;
     bridges->run = bridge_random();
+    bridges->packing.total_bytes = &lanes->memory->packing_bytes;
+    bridges->codec.purse = &bridges->packing;
     bridges->start_timer.fire = adopt_all;
     timer_set(&lanes->timers, &bridges->start_timer, lanes->now);
 
@@ -83,6 +84,7 @@ static void stop(struct lanes *lanes)
         position_keep_parts(&bridge->position, lanes->scribe->durable, NEVER);
     bridge_free_all(lanes);
     free(lanes->bridges->frame);
+    codec_free(&lanes->bridges->codec);
 }
 
 static void on_committed(struct lanes *lanes, uint64_t commit)

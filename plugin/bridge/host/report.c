@@ -117,8 +117,8 @@ void report_connected(struct bridge *bridge)
         lanes_log(MOSQ_LOG_INFO, "Bridge %s is an ordinary one: the far end does not speak the bridge protocol.",
                   bridge_name(bridge));
     } else {
-        lanes_log(MOSQ_LOG_INFO, "Bridge %s speaks version " WIRE_VERSION " of the bridge protocol.",
-                  bridge_name(bridge));
+        lanes_log(MOSQ_LOG_INFO, "Bridge %s speaks version %d of the bridge protocol.", bridge_name(bridge),
+                  bridge->connection.version);
     }
     if (!has_backlog(bridge))
         return;

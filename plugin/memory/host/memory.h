@@ -96,7 +96,8 @@ struct memory {
     uint64_t retained_messages; /* How many those are */
     struct retaining retaining;
     uint64_t backlogged_sessions;
-    size_t bridge_bytes; /* Messages in the bridges' outboxes, and on their way to the journal */
+    size_t bridge_bytes;  /* Messages in the bridges' outboxes, and on their way to the journal */
+    size_t packing_bytes; /* What bridges compress with */
 
     struct payload_list spoolable[2]; /* Long ones, and short ones that had better be parked with their records */
     uint64_t record_bytes;            /* Of heap_bytes: stored messages, their payloads aside */
@@ -136,7 +137,7 @@ extern const struct module memory_module;
 static inline uint64_t memory_used(const struct memory *memory)
 {
     return memory->heap_bytes + memory->tie_bytes + memory->tree_bytes + memory->runs.ram_bytes +
-           memory->spool->buffer_bytes + memory->bridge_bytes;
+           memory->spool->buffer_bytes + memory->bridge_bytes + memory->packing_bytes;
 }
 
 /* Neither RAM nor spool has room. */
