@@ -17,6 +17,8 @@ static struct {
 	void *userdata;
 } intercepts[8];
 static size_t intercept_count;
+static MOSQ_FUNC_divert divert;
+static void *divert_userdata;
 
 
 BROKER_EXPORT int mosquitto_intercept_register(mosquitto_plugin_id_t *identifier, const char *prefix, MOSQ_FUNC_intercept callback, void *userdata)
@@ -50,6 +52,21 @@ int relay__intercept(struct mosquitto *context, const struct mosquitto_base_msg 
 		return (msg.qos == 1 ? send__puback : send__pubrec)(context, msg.source_mid, reason_code, NULL);
 	}
 	return MOSQ_ERR_PLUGIN_DEFER;
+}
+
+
+BROKER_EXPORT void mosquitto_divert_register(MOSQ_FUNC_divert callback, void *userdata)
+{
+	divert = callback;
+	divert_userdata = userdata;
+}
+
+
+/* Wills and a bridge's notifications have a client for their source, but no packet id. */
+bool relay__divert(const struct mosquitto__base_msg *base_msg)
+{
+	return divert && base_msg->origin == mosq_mo_client && (base_msg->data.source_mid || (base_msg->data.qos == 0 && !db.queuing_will))
+			&& divert(divert_userdata, &base_msg->data, db.queuing_will);
 }
 
 
@@ -107,7 +124,7 @@ static uint8_t reason_for(int rc)
 
 
 /* What handle__publish() checks. Sets the topic, QoS and retain flag of `local`. */
-static uint8_t check(struct mosquitto *context, const struct mosquitto_base_msg *msg, struct mosquitto_base_msg *local)
+static uint8_t check(struct mosquitto *context, const struct mosquitto_base_msg *msg, unsigned int flags, struct mosquitto_base_msg *local)
 {
 	size_t len = strlen(msg->topic);
 	uint64_t packetlen = 3 + len + (msg->qos ? 2 : 0) + mosquitto_property_get_remaining_length(msg->properties) + msg->payloadlen;
@@ -122,7 +139,7 @@ static uint8_t check(struct mosquitto *context, const struct mosquitto_base_msg 
 	}
 	local->qos = msg->qos < context->max_qos ? msg->qos : context->max_qos;
 	local->retain = msg->retain && db.config->retain_available;
-	local->topic = local_topic(context, msg->topic);
+	local->topic = flags & MOSQ_PUBLISH_LOCAL ? mosquitto_strdup(msg->topic) : local_topic(context, msg->topic);
 	if(!local->topic){
 		return MQTT_RC_UNSPECIFIED;
 	}else if(!local->topic[0] || mosquitto_pub_topic_check(local->topic)){
@@ -138,17 +155,24 @@ static uint8_t check(struct mosquitto *context, const struct mosquitto_base_msg 
 BROKER_EXPORT uint8_t mosquitto_client_publish(struct mosquitto *client, const struct mosquitto_base_msg *msg, unsigned int flags)
 {
 	struct mosquitto__base_msg *base_msg = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg));
+	struct mosquitto absent;
 	uint8_t reason;
 
 	if(!base_msg){
 		return MQTT_RC_UNSPECIFIED;
+	}else if(!client){
+		absent = (struct mosquitto){.id = msg->source_id, .username = msg->source_username, .max_qos = 2};
+		for(int i=0; i<db.config->listener_count && !absent.listener; i++){
+			absent.listener = db.config->listeners[i].port == msg->source_port ? &db.config->listeners[i] : NULL;
+		}
+		client = &absent;
 	}
 	base_msg->data.payload = flags & MOSQ_PUBLISH_TAKE_PAYLOAD ? msg->payload : NULL;
-	reason = check(client, msg, &base_msg->data);
+	reason = check(client, msg, flags, &base_msg->data);
 	if(!reason && !(flags & MOSQ_PUBLISH_CHECK)){
 		base_msg->data.source_mid = 1; /* Without one it would be restored as a Will. */
 		reason = reason_for(relay__copy_content(&base_msg->data, msg));
-		reason = reason ? reason : reason_for(plugin__handle_message_in(client, &base_msg->data));
+		reason = reason || (flags & MOSQ_PUBLISH_LOCAL) ? reason : reason_for(plugin__handle_message_in(client, &base_msg->data));
 	}
 	if(reason || (flags & MOSQ_PUBLISH_CHECK)){
 		db__msg_store_free(base_msg);

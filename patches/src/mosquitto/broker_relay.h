@@ -32,6 +32,12 @@ typedef int (*MOSQ_FUNC_intercept)(void *userdata, struct mosquitto *client, con
  * with '$', and must stay valid. */
 mosq_EXPORT int mosquitto_intercept_register(mosquitto_plugin_id_t *identifier, const char *prefix, MOSQ_FUNC_intercept callback, void *userdata);
 
+/* Hears of a message that a client has published, once it has passed all checks
+ * and is about to be routed. Return true to have it acknowledged, and neither
+ * routed nor retained. There is one callback, which NULL removes. */
+typedef bool (*MOSQ_FUNC_divert)(void *userdata, const struct mosquitto_base_msg *msg, bool is_will);
+mosq_EXPORT void mosquitto_divert_register(MOSQ_FUNC_divert callback, void *userdata);
+
 enum mosquitto_publish_flags {
 	/* Only check. The payload may be NULL, with `payloadlen` the size to come. */
 	MOSQ_PUBLISH_CHECK = 1,
@@ -41,6 +47,9 @@ enum mosquitto_publish_flags {
 	 * mosquitto_malloc(), and ends with an extra zero byte. */
 	MOSQ_PUBLISH_TAKE_PAYLOAD = 4,
 	MOSQ_PUBLISH_WILL = 8, /* A scheduler sees it as the client's Will. */
+	/* For what was diverted: no remapping, mount point or MOSQ_EVT_MESSAGE_IN. The
+	 * client may be offline, or NULL for the message's source_id, _username and _port. */
+	MOSQ_PUBLISH_LOCAL = 16,
 };
 
 /* Publish as if the connected client had sent `msg`: with its remapping, mount
@@ -110,6 +119,7 @@ struct mosquitto_bridge_terms {
 	bool notifies; /* The far end, with a PUBLISH after each CONNACK */
 	uint8_t refusal; /* In `hello`: the reason code of the CONNACK that ended the last attempt, or 0 */
 	const char *unqueued_out, *unqueued_in; /* A topic for which no session keeps messages in an outage, or NULL */
+	bool says_bridge; /* A client whose CONNECT called it one */
 };
 
 mosq_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client, struct mosquitto_bridge_terms *terms);

@@ -23,6 +23,7 @@
 
 #pragma weak mosquitto_client_publish
 #pragma weak mosquitto_client_retained
+#pragma weak mosquitto_divert_register
 #pragma weak mosquitto_intercept_register
 #pragma weak mosquitto_max_packet_size
 #pragma weak mosquitto_client_bridge_terms
