@@ -1,18 +1,16 @@
 # A stand-in for the official eclipse-mosquitto image: same paths, volumes, user and port.
 ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BUILD_BASE=${BASE}
 
-FROM ${BASE} AS build
+# For another platform this stage cross-compiles, so that no compiler is emulated.
+FROM --platform=${BUILDPLATFORM:-linux} ${BUILD_BASE} AS build
+ARG TARGETARCH
 WORKDIR /source
 COPY dev ./
-RUN ./dev install build
+COPY cmake/make-sysroot cmake/
+RUN ./dev --for "${TARGETARCH}" install build
 COPY . ./
-RUN cmake -S . -B /build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE="-O2 -DNDEBUG" \
-        -DLANES_TESTS=OFF -DWITH_LIB_CPP=OFF -DWITH_SYSTEMD=OFF -DWITH_WRAP=OFF -DWITH_DLT=OFF \
-        -DHTTP_API_DIR=/usr/share/mosquitto/dashboard \
-    && cmake --build /build \
-    && cmake --install /build --strip --prefix /image/usr >/dev/null \
-    && mv /image/usr/etc /image/etc \
-    && rm -r /image/usr/include /image/usr/lib/pkgconfig
+RUN ./dev --for "${TARGETARCH}" image-files /image
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="mosquitto-lanes" \

@@ -39,3 +39,9 @@ endforeach()
 
 file(GLOB pages "${root}/usr/share/man/man?/*.?")
 execute_process(COMMAND gzip -9n ${pages} COMMAND_ERROR_IS_FATAL ANY)
+
+# For dpkg-shlibdeps, which knows only this machine's packages. CPack removes debian/ once that has run.
+if(CPACK_LANES_SHLIBS)
+    configure_file("${CPACK_LANES_SHLIBS}" "${root}/debian/shlibs.local" COPYONLY)
+    set(ENV{DEB_HOST_ARCH} "${CPACK_DEBIAN_PACKAGE_ARCHITECTURE}")
+endif()

@@ -11,6 +11,11 @@ include(GNUInstallDirs)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 set(CMAKE_INSTALL_MESSAGE LAZY)
 
+# Or a 32-bit broker could not open a file above 2 GB, nor ask a large disk for its free space.
+if(CMAKE_SIZEOF_VOID_P EQUAL 4)
+    add_compile_definitions(_FILE_OFFSET_BITS=64)
+endif()
+
 set(sanitizers "")
 if(LANES_TSAN AND (LANES_SANITIZE OR LANES_FUZZ))
     message(FATAL_ERROR "LANES_TSAN cannot be combined with LANES_SANITIZE or LANES_FUZZ, which use ASan.")
