@@ -1,6 +1,7 @@
 """Someone else's traffic on a link: TCP flows that take all they can get, or UDP at a fixed rate.
 
 It runs as a process of its own, which enters both ends' namespaces, and waits for a line with its start and end.
+At the end it prints how many bytes its TCP flows delivered.
 """
 
 import os
@@ -35,10 +36,10 @@ def _sleep_until(moment_s: float) -> None:
     time.sleep(max(0, moment_s - time.monotonic()))
 
 
-def _sink(listener: socket.socket) -> None:
+def _sink(listener: socket.socket, counts: list[int], flow: int) -> None:
     with suppress(ConnectionError), listener.accept()[0] as connection:
-        while connection.recv(len(CHUNK)):
-            pass
+        while received := connection.recv(len(CHUNK)):
+            counts[flow] += len(received)
 
 
 def _send_tcp(sender: socket.socket, address: tuple[str, int]) -> None:
@@ -64,14 +65,14 @@ def _main(source_path: str, sink_path: str, sink_address: str, flows_text: str, 
     listener = _socket_in(sink_path, kind)
     listener.bind((sink_address, 0))
     address = listener.getsockname()
-    threads = []
-    for _ in range(flows):
+    threads, counts = [], [0] * flows
+    for flow in range(flows):
         sender = _socket_in(source_path, kind)
         if rate_bit_s:
             threads.append(threading.Thread(target=_send_udp, args=(sender, address, rate_bit_s / flows)))
         else:
             listener.listen(flows)
-            threads.append(threading.Thread(target=_sink, args=(listener,)))
+            threads.append(threading.Thread(target=_sink, args=(listener, counts, flow)))
             threads.append(threading.Thread(target=_send_tcp, args=(sender, address)))
     print("ready", flush=True)
     start_s, end_s = map(float, input().split())
@@ -79,6 +80,7 @@ def _main(source_path: str, sink_path: str, sink_address: str, flows_text: str, 
     for thread in threads:
         thread.start()
     _sleep_until(end_s)
+    print(sum(counts), flush=True)
     os._exit(0)
 
 

@@ -109,6 +109,14 @@ class Wire:
         down, up = (count["bytes"] - framing_bytes * count["packets"] for count in counts)
         return sum(count["packets"] + count["drops"] for count in counts), down + up, up
 
+    def overflow(self) -> float:
+        """The share of its packets that the buffer has dropped, in the direction where that is larger."""
+        shown = (
+            end.run("tc", "-json", "-stats", "qdisc", "show", "dev", self.device) for end in (self.core, self.gateway)
+        )
+        buffers = [each for text in shown for each in json.loads(text) if each["kind"] == "tbf"]
+        return float(max(each["drops"] / max(1, each["packets"] + each["drops"]) for each in buffers))
+
 
 class Network:
     def __init__(self, scenario: Scenario, trees: Trees, stack: ExitStack) -> None:

@@ -53,6 +53,8 @@ def _draining(result: Result) -> Iterator[Measure]:
         delivered = sum(each.delivered for each in counts)
         yield Measure("drain", f"{name} drain", "s", span_s if delivered else None)
         yield Measure("throughput", f"{name} throughput", "1/s", delivered / span_s if delivered else None)
+        delivered_mbit = delivered * group.size_bytes * 8 / 1e6
+        yield Measure("goodput", f"{name} goodput", "Mbit/s", delivered_mbit / span_s if delivered else None)
 
 
 def _resources(result: Result) -> Iterator[Measure]:
@@ -63,6 +65,9 @@ def _resources(result: Result) -> Iterator[Measure]:
         yield Measure("cost", "bytes per delivery", "", result.link_bytes / delivered if delivered else None)
         uplink_kbit = result.uplink_bytes * 8 / 1e3
         yield Measure("uplink", "uplink mean", "kbit/s", uplink_kbit / result.elapsed_s if result.elapsed_s else None)
+        yield Measure("overflow", "dropped by a buffer", "%", 100 * result.overflow)
+    for name, bit_s in result.cross_bit_s.items():
+        yield Measure("cross", f"{name} goodput", "Mbit/s", bit_s / 1e6)
     for role, cpu_s in result.broker_cpu_s.items():
         prefix = f"{role} " if len(result.broker_cpu_s) > 1 else ""
         samples = [sample for sample in result.samples if sample.broker == role]

@@ -71,6 +71,8 @@ class Result:
     link_packets: int = 0
     link_bytes: int = 0
     uplink_bytes: int = 0
+    overflow: float = 0  # The largest share of a direction's packets that its buffer dropped
+    cross_bit_s: dict[str, float] = field(default_factory=dict)
     peak_backlog: int = 0
     elapsed_s: float = 0
     notes: list[str] = field(default_factory=list)

@@ -69,10 +69,13 @@ def config_lines(scenario: Scenario, variant: Variant, role: str, trees: Trees, 
             lines.append("protocol websockets")
         if "tls" in transport:
             lines += [f"certfile {certificate.path}", f"keyfile {certificate.key_path}"]
-    return lines + (_bridge_lines(scenario, certificate) if role == "edge" else [])
+    if role == "cloud" and variant.bridge_transport == "quic":
+        lines += [f"listener {BRIDGE_PORTS['tls']} 0.0.0.0", "protocol quic"]
+        lines += [f"certfile {certificate.path}", f"keyfile {certificate.key_path}"]
+    return lines + (_bridge_lines(scenario, variant, certificate) if role == "edge" else [])
 
 
-def _bridge_lines(scenario: Scenario, certificate: Certificate) -> list[str]:
+def _bridge_lines(scenario: Scenario, variant: Variant, certificate: Certificate) -> list[str]:
     lines = []
     for name, bridge in scenario.bridges.items():
         lines += [
@@ -84,6 +87,7 @@ def _bridge_lines(scenario: Scenario, certificate: Certificate) -> list[str]:
             "restart_timeout 1",
             *([f"bridge_cafile {certificate.path}"] if bridge.tls else []),
             *(f"topic {topic} {bridge.direction} {scenario.qos_of(bridge)}" for topic in bridge.topics),
+            *(["bridge_transport quic"] if variant.bridge_transport == "quic" else []),
             *bridge.config,
         ]
     return lines

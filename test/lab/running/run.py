@@ -73,20 +73,25 @@ class Run:
         network = Network(self._scenario, self._trees, stack)
         self._start_brokers(network, certificate, scratch, stack)
         others = [
-            (traffic, stack.enter_context(cross_traffic.start(traffic, network.cloud, wire.site)))
-            for traffic in self._scenario.cross_traffic.values()
+            (name, traffic, stack.enter_context(cross_traffic.start(traffic, network.cloud, wire.site)))
+            for name, traffic in self._scenario.cross_traffic.items()
             for wire in network.wires[traffic.link]
         ]
-        for _, process in others:
+        for _, _, process in others:
             process.await_ready()
 
         records = scratch / "records.csv"
         (scratch / "plan.json").write_text(json.dumps(make_plan(self.result, network, certificate, records)))
         self._start_load(scratch / "plan.json", network, stack)
-        for traffic, process in others:
+        for _, traffic, process in others:
             until_s = traffic.until_s or self._scenario.duration_s
             process.tell(f"{self._zero_s + traffic.at_s} {self._zero_s + until_s}")
         self._measure(network)
+        for name, traffic, process in others:
+            until_s = traffic.until_s or self._scenario.duration_s
+            if not traffic.rate_bit_s and until_s <= self._now_s() + 1:
+                bit_s = 8 * int(process.output.readline() or 0) / (until_s - traffic.at_s)
+                self.result.cross_bit_s[name] = self.result.cross_bit_s.get(name, 0) + bit_s
         with records.open() as rows:
             self.result.deliveries = [
                 Delivery(int(subscriber), int(publisher), int(sequence), int(due_ns) / 1e9, int(arrived_ns) / 1e9)
@@ -205,6 +210,7 @@ class Run:
             result.link_packets += packets
             result.link_bytes += both_bytes
             result.uplink_bytes += up_bytes
+        result.overflow = max((wire.overflow() for wire in network.all_wires), default=0)
         late = max((wire.delay_line.late_share() for wire in network.all_wires if wire.delay_line), default=0)
         if late > NOTABLE_LATE_SHARE:
             result.notes.append(f"the machine was busy: a link delivered {late:.0%} of its packets over 5 ms late")

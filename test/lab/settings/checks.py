@@ -35,6 +35,12 @@ def check(scenario: Scenario) -> None:
         _require(
             variant.build == "lanes" or not variant.scrape_every_s, f"variants.{name}.scrape_every needs the plugin"
         )
+        if variant.bridge_transport == "quic":
+            _require(
+                {variant.build, variant.edge_build or "lanes"} == {"lanes"}
+                and all(each.tls for each in scenario.bridges.values()),
+                f"variants.{name}.bridge_transport needs the plugin at both ends, and bridges with tls = true",
+            )
     _check_audiences(scenario)
 
 

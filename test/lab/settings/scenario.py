@@ -11,8 +11,9 @@ from lab.settings.units import time_s
 
 POLICIES = ("adaptive", "conservative", "probabilistic", "historic", "none")
 BUILDS = ("stock", "patched", "lanes")
-LATENCY_MEASURES = ("mean", "median", "p99", "max", "rsd", "throughput", "drain")
-MEASURES = (*LATENCY_MEASURES, "packets", "bytes", "cost", "uplink", "memory", "cpu", "backlog", "holds", "probes")
+LATENCY_MEASURES = ("mean", "median", "p99", "max", "rsd", "throughput", "goodput", "drain")
+LINK_MEASURES = ("packets", "bytes", "cost", "uplink", "overflow", "cross")
+MEASURES = (*LATENCY_MEASURES, *LINK_MEASURES, "memory", "cpu", "backlog", "holds", "probes")
 MOST_MESSAGES = 2**32 - 1
 
 _qos = whole(0, 2)
@@ -135,6 +136,7 @@ class Variant:
     build: str = setting("build", one_of(*BUILDS), "lanes")
     scrape_every_s: float | None = setting("scrape_every", schema.within(time_s, "10 ms", "1 h"), None)
     edge_build: str | None = setting("edge_build", one_of(*BUILDS), None)
+    bridge_transport: str = setting("bridge_transport", one_of("tcp", "quic"), "tcp")
     config: tuple[str, ...] = setting("config", list_of(line), ())
     options: Options = _options_field()
 
