@@ -13,7 +13,7 @@ struct option_field {
     void *value;
     struct text_list given; /* The values of its lines, as written */
     bool commanded;         /* A command has set it since */
-    bool changed;           /* By the latest reload */
+    bool changed;           /* By the latest reload or command */
 };
 
 /* All zero has no options. */
@@ -47,7 +47,7 @@ enum option_change {
 bool option_reloads(const struct option *option);
 /* For a reload: if `wanted`, of the same row, has other lines, the two trade their values. */
 enum option_change option_trade(struct option_field *field, struct option_field *wanted);
-/* Whether the latest reload changed the option whose field this is. */
+/* Whether the latest reload or command changed the option whose field this is. */
 bool options_changed(const struct options *options, const void *value);
 
 /* In any letter case. If there is none, it returns NULL and lists those that there are. */

@@ -27,6 +27,7 @@ void outbox_clear(struct outbox *outbox)
     *outbox = (struct outbox){
         .shelf = outbox->shelf,
         .context = outbox->context,
+        .finished = outbox->finished,
         .online = outbox->online,
         .purse = outbox->purse,
         .live_flow_bytes = outbox->live_flow_bytes,
@@ -281,6 +282,8 @@ void outbox_put_back(struct outbox *outbox, struct parcel *parcel)
 void outbox_finish(struct outbox *outbox, struct parcel *parcel)
 {
     struct flow *flow = parcel->flow;
+    if (outbox->finished)
+        outbox->finished(outbox->context, parcel);
     if (parcel->stored)
         outbox->shelf->erase(outbox->context, flow->number, parcel->id - 1, parcel->id);
     lose(&outbox->all, one(parcel));

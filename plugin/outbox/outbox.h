@@ -89,6 +89,7 @@ struct shelf {
 struct outbox {
     const struct shelf *shelf;
     void *context;
+    void (*finished)(void *context, const struct parcel *parcel); /* May be NULL */
     bool online;
     bool starved;           /* Of memory. Clear it and try again in a while. */
     struct purse *purse;    /* For the flows */

@@ -51,6 +51,9 @@ const struct figure broker_table[] = {
      "Payload sent, not counting resends."},
     {"large/sent/bytes", BROKER(lanes[LANE_LARGE].sent_bytes), "lanes_sent_bytes_total", LARGE, NULL},
     {"discarded/total", BROKER(discarded_messages), NO_METRIC},
+    {"lost/total", BROKER(lost_messages), NO_METRIC},
+    {"late/total", BROKER(late_messages), "lanes_late_messages_total", NULL,
+     "Messages that waited longer than late_after."},
 
     {"memory/used/bytes", BROKER(memory.used_bytes), "lanes_memory_used_bytes", NULL, "RAM that messages take."},
     {"memory/budget/bytes", BROKER(memory.budget_bytes), "lanes_memory_budget_bytes", NULL,
@@ -200,6 +203,7 @@ const struct figure history_table[] = {
     {"large/sent/bytes", HISTORY(large_sent_bytes), NO_METRIC},
     {"subscribers/congested", HISTORY(congested), NO_METRIC},
     {"discarded/total", HISTORY(discarded_messages), NO_METRIC},
+    {"lost/total", HISTORY(lost_messages), NO_METRIC},
     {"memory/used/bytes", HISTORY(memory_used_bytes), NO_METRIC},
     {"spool/used/bytes", HISTORY(spool_used_bytes), NO_METRIC},
     {0},

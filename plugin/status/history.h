@@ -13,7 +13,7 @@ struct history_sample {
     double small_wait_seconds, large_wait_seconds;
     uint64_t waiting_bytes, held_bytes, bridge_backlog_bytes;
     uint64_t small_sent_bytes, large_sent_bytes;
-    uint64_t congested, discarded_messages;
+    uint64_t congested, discarded_messages, lost_messages;
     uint64_t memory_used_bytes, spool_used_bytes;
 };
 

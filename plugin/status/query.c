@@ -33,11 +33,11 @@ static bool set_number(size_t *number, const char *value, size_t maximum)
     return true;
 }
 
-static bool set_name(char name[static NAME_MAX_BYTES + 1], const char *value)
+static bool set_name(char *name, size_t size, const char *value)
 {
     size_t length = strlen(value);
 
-    if (length > NAME_MAX_BYTES)
+    if (length >= size)
         return false;
     memcpy(name, value, length + 1);
     return true;
@@ -52,10 +52,12 @@ const char *query_set(struct query *query, const char *name, const char *value)
     if (strcasecmp(name, "offset") == 0)
         return set_number(&query->offset, value, INT32_MAX) ? NULL : "offset must be a whole number below 2^31.";
     if (strcasecmp(name, "search") == 0)
-        return set_name(query->search, value) ? NULL : "search must be at most 256 bytes long.";
+        return set_name(query->search, sizeof(query->search), value) ? NULL : "search must be at most 256 bytes long.";
     if (strcasecmp(name, "site") == 0)
-        return set_name(query->site, value) ? NULL : "site must be at most 256 bytes long.";
-    return "The parameters are sort, count, offset, search and site.";
+        return set_name(query->site, sizeof(query->site), value) ? NULL : "site must be at most 256 bytes long.";
+    if (strcasecmp(name, "open") == 0)
+        return set_name(query->open, sizeof(query->open), value) ? NULL : "open must be a client id as it is listed.";
+    return "The parameters are sort, count, offset, search, site and open.";
 }
 
 #define RANK_KEYS 4
@@ -128,11 +130,18 @@ static int compare_items(const void *left, const void *right, void *context)
 
 static bool contains(const char *text, const char *part)
 {
-    return part[0] == '\0' || (text && strcasestr(text, part));
+    return part[0] == '\0' || (text && name_contains(text, part));
 }
 
 static bool matches(const struct query *query, const struct subscriber_figures *subscriber)
 {
+    if (query->only == ONLY_BEHIND)
+        return subscriber->online && (subscriber->stalled || subscriber->congested ||
+                                      figures_oldest_wait(subscriber->lanes) >= QUERY_BEHIND_SECONDS);
+    if (query->only == ONLY_PAUSED)
+        return subscriber->paused;
+    if (query->only == ONLY_OPEN)
+        return strcmp(subscriber->clientid, query->open) == 0;
     if (query->site[0] && (!subscriber->site || strcmp(subscriber->site, query->site) != 0))
         return false;
     return contains(subscriber->clientid, query->search) || contains(subscriber->address, query->search) ||

@@ -18,16 +18,28 @@ enum query_sort {
     SORT_COUNT
 };
 
+/* From this wait on, a subscriber is behind. */
+#define QUERY_BEHIND_SECONDS 1.0
+
+enum query_only {
+    ONLY_ANY,
+    ONLY_BEHIND, /* Connected, and behind, stalled or congested */
+    ONLY_PAUSED,
+    ONLY_OPEN,
+};
+
 struct query {
+    enum query_only only;
     enum query_sort sort;
     size_t offset, count;
     char search[NAME_MAX_BYTES + 1]; /* Part of a client id, address or site, in any letter case */
     char site[NAME_MAX_BYTES + 1];   /* A whole site name */
+    char open[SHOWN_NAME_SIZE];      /* A whole client id, which the page wants wherever it ranks */
 };
 
 #define QUERY_DEFAULT ((struct query){.sort = SORT_WORST, .count = 50})
 
-/* Sets sort, offset, count, search or site from text. Returns NULL, or a sentence on what is wrong. */
+/* Sets sort, offset, count, search, site or open from text. Returns NULL, or a sentence on what is wrong. */
 const char *query_set(struct query *query, const char *name, const char *value);
 
 /* Pointers into a snapshot: all that match, of which first..end are the page asked for. */

@@ -4,10 +4,13 @@
 #include <stdlib.h>
 
 #include "status/figures.h"
+#include "status/recent.h"
 
 #define KEY_BYTES 64
 /* What fits on a screen beside the subscribers. A search finds the others. */
 #define PAGE_SITES 10
+/* What a headline can name. */
+#define PAGE_TROUBLED 3
 
 static const char *camel_case(const char *path, char key[static KEY_BYTES])
 {
@@ -98,6 +101,9 @@ struct list {
 };
 
 static const struct list subscribers = {"subscribers", query_subscribers, write_subscriber};
+static const struct list behind = {"behind", query_subscribers, write_subscriber};
+static const struct list paused = {"paused", query_subscribers, write_subscriber};
+static const struct list opened = {"open", query_subscribers, write_subscriber};
 static const struct list sites = {"sites", query_sites, write_site};
 static const struct list bridges = {"bridges", query_bridges, write_bridge};
 
@@ -165,7 +171,7 @@ void report_only_subscriber(struct json *json, const struct snapshot *snapshot, 
 
 void report_page(struct json *json, const struct snapshot *snapshot, const struct query *query)
 {
-    struct query worst_sites = *query;
+    struct query worst_sites = *query, open = *query;
 
     worst_sites.offset = 0;
     worst_sites.count = PAGE_SITES;
@@ -176,6 +182,13 @@ void report_page(struct json *json, const struct snapshot *snapshot, const struc
     const struct subscriber_figures *slowest = query_worst_subscriber(snapshot);
     if (slowest)
         write_subscriber(json, "slowest", slowest);
+    write_list(json, &behind, "behindCount", snapshot, &(struct query){ONLY_BEHIND, .count = PAGE_TROUBLED});
+    write_list(json, &paused, NULL, snapshot, &(struct query){ONLY_PAUSED, .count = PAGE_TROUBLED});
+    open.only = ONLY_OPEN;
+    open.offset = 0;
+    open.count = 1;
+    write_list(json, &opened, NULL, snapshot, &open);
+    recent_write(json, snapshot);
     write_history(json, &snapshot->history);
     json_close_object(json);
 }

@@ -2,14 +2,12 @@
 
 #include <math.h>
 #include <stdalign.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
 
 /* Some two hundred subscribers, and below the size from which glibc maps each allocation. */
 #define BLOCK_BYTES (64 * 1024)
-#define CUT_MARK_BYTES 32
 
 struct snapshot_block {
     struct snapshot_block *next;
@@ -53,31 +51,15 @@ static void *allocate(struct snapshot *snapshot, size_t bytes)
     return block->bytes + block->used_bytes - bytes;
 }
 
-size_t utf8_prefix_bytes(const char *text, size_t max_bytes)
+static const char *copy_name(struct snapshot *snapshot, const char *name)
 {
-    size_t bytes = strnlen(text, max_bytes);
+    char shown[SHOWN_NAME_SIZE];
 
-    while (bytes > 0 && (text[bytes] & 0xC0) == 0x80)
-        bytes--;
-    return bytes;
-}
-
-/* A name that is cut ends in its row's number, and stays longer than any whole one: Prometheus needs unique labels. */
-static const char *copy_name(struct snapshot *snapshot, const char *name, size_t row)
-{
     if (!name)
         return NULL;
-    size_t bytes = utf8_prefix_bytes(name, NAME_MAX_BYTES);
-    bool cut = name[bytes] != '\0';
-    char *copy = allocate(snapshot, bytes + (cut ? CUT_MARK_BYTES : 1));
-
-    if (!copy)
-        return "";
-    memcpy(copy, name, bytes);
-    copy[bytes] = '\0';
-    if (cut)
-        snprintf(copy + bytes, CUT_MARK_BYTES, "\u2026#%zu", row);
-    return copy;
+    size_t bytes = strlen(name_show(shown, name)) + 1;
+    char *copy = allocate(snapshot, bytes);
+    return copy ? memcpy(copy, shown, bytes) : "";
 }
 
 void snapshot_count_subscriber(struct snapshot *snapshot, const struct subscriber_figures *subscriber)
@@ -102,7 +84,7 @@ static struct site_figures *find_or_add_site(struct snapshot *snapshot, const st
     if (site || !(site = allocate(snapshot, sizeof(*site))))
         return site;
     *site = *given;
-    site->name = copy_name(snapshot, given->name, HASH_COUNT(snapshot->sites));
+    site->name = copy_name(snapshot, given->name);
     site->round_trip_seconds = NAN;
     site->rate_is_shared = !isnan(given->rate_bytes_per_second);
     HASH_ADD_KEYPTR(hh, snapshot->sites, site->name, strlen(site->name), site);
@@ -131,11 +113,11 @@ void snapshot_list_subscriber(struct snapshot *snapshot, const struct subscriber
 
     if (!copy)
         return;
-    size_t row = snapshot->subscriber_count++;
+    snapshot->subscriber_count++;
     *copy = *subscriber;
-    copy->clientid = copy_name(snapshot, subscriber->clientid, row);
-    copy->address = copy_name(snapshot, subscriber->address, row);
-    copy->oldest_topic = copy_name(snapshot, subscriber->oldest_topic, row);
+    copy->clientid = copy_name(snapshot, subscriber->clientid);
+    copy->address = copy_name(snapshot, subscriber->address);
+    copy->oldest_topic = copy_name(snapshot, subscriber->oldest_topic);
     LL_PREPEND(snapshot->subscribers, copy);
 
     struct site_figures *own_site = site ? find_or_add_site(snapshot, site) : NULL;
@@ -151,8 +133,8 @@ void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures 
     if (!copy)
         return;
     copy->figures = *bridge;
-    copy->figures.client_id = copy_name(snapshot, bridge->client_id, broker->bridges);
-    copy->figures.name = copy_name(snapshot, bridge->name, broker->bridges);
+    copy->figures.client_id = copy_name(snapshot, bridge->client_id);
+    copy->figures.name = copy_name(snapshot, bridge->name);
     if (bridge->round_trip == 0 || bridge->round_trip == NEVER)
         copy->figures.round_trip = -1;
     LL_PREPEND(snapshot->bridges, copy);

@@ -5,13 +5,11 @@
 #include <uthash.h>
 
 #include "catchup/counters.h"
+#include "late/message.h"
 #include "memory/figures.h"
-#include "session/counters.h"
+#include "session/discards.h"
 #include "status/history.h"
 #include "wire/figures.h"
-
-/* MQTT allows ids and topics of 64 KB. A report shows this much, twice what AWS IoT allows in a client id. */
-#define NAME_MAX_BYTES 256
 
 struct lane_figures {
     uint64_t waiting_messages, waiting_bytes;
@@ -53,6 +51,7 @@ struct broker_figures {
     uint64_t waiting_messages, waiting_bytes, held_messages, held_bytes;
     struct lane_figures lanes[LANE_COUNT]; /* The oldest wait is among online subscribers */
     uint64_t discarded_messages, discarded[DISCARD_REASON_COUNT];
+    uint64_t lost_messages, late_messages;
     struct wait_histogram waits[LANE_COUNT];
     struct memory_figures memory;
     uint64_t bridges, bridges_down, bridge_backlog_messages, bridge_backlog_bytes;
@@ -65,6 +64,12 @@ struct snapshot {
     double uptime_seconds;
     struct broker_figures broker;
     struct history history;
+
+    instant_t taken_at;
+    duration_t late_after;
+    struct late_message late[LATE_ROWS]; /* The newest first */
+    size_t late_count;
+    struct recent_discards discards;
 
     struct subscriber_figures *subscribers;
     struct site_figures *sites; /* A uthash table */
@@ -90,6 +95,3 @@ void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures 
 double figures_oldest_wait(const struct lane_figures *lanes);
 uint64_t figures_waiting_bytes(const struct lane_figures *lanes);
 uint64_t figures_discarded(const uint64_t discarded[DISCARD_REASON_COUNT]);
-
-/* The length of the longest prefix of whole UTF-8 characters that is at most `max_bytes` long. */
-size_t utf8_prefix_bytes(const char *text, size_t max_bytes);

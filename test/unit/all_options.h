@@ -5,6 +5,7 @@
 #include "bridge/options.h"
 #include "catchup/options.h"
 #include "control/options.h"
+#include "late/options.h"
 #include "link/options.h"
 #include "memory/options.h"
 #include "options/table.h"
@@ -21,7 +22,7 @@ struct all_options {
     struct memory_options memory;
     struct outbox_options outbox;
     struct bridge_options bridge;
-    duration_t patience;
+    duration_t patience, late_after;
     struct status_options status;
     struct text_list control_users;
 };
@@ -39,6 +40,7 @@ static inline bool load_all(struct all_options *all, const struct option_line *g
     options_add_table(&all->table, outbox_options, &all->outbox);
     options_add_table(&all->table, bridge_options, &all->bridge);
     options_add_table(&all->table, catchup_options, &all->patience);
+    options_add_table(&all->table, late_options, &all->late_after);
     options_add_table(&all->table, status_options, &all->status);
     options_add_table(&all->table, control_options, &all->control_users);
     return options_load(&all->table, given, count, error);

@@ -88,18 +88,20 @@ static void test_offline_sessions_do_not_set_the_longest_wait(void **state)
 static void test_a_cut_name_keeps_whole_characters_and_equals_no_whole_name(void **state)
 {
     (void)state;
-    static const char four_bytes[] = "\U0001F600";
+    char name[4 * NAME_MAX_BYTES], shown[SHOWN_NAME_SIZE], other[SHOWN_NAME_SIZE];
 
-    for (int padding = NAME_MAX_BYTES - 4; padding <= NAME_MAX_BYTES; padding++) {
-        struct snapshot *snapshot = snapshot_new();
-        char name[NAME_MAX_BYTES + sizeof(four_bytes)], cut[NAME_MAX_BYTES + 8];
-        snprintf(name, sizeof(name), "%*s%s", padding, "", four_bytes);
-        snprintf(cut, sizeof(cut), "%*s\u2026#0", padding, "");
-
-        snapshot_list_subscriber(snapshot, &(struct subscriber_figures){.clientid = name}, NULL);
-        assert_string_equal(snapshot->subscribers->clientid, strlen(name) <= NAME_MAX_BYTES ? name : cut);
-        assert_true(strlen(snapshot->subscribers->clientid) > NAME_MAX_BYTES || strlen(name) <= NAME_MAX_BYTES);
-        snapshot_free(snapshot);
+    for (int padding = 0; padding < 4; padding++) {
+        int bytes = snprintf(name, sizeof(name), "%*s", padding, "");
+        while (bytes <= 2 * NAME_MAX_BYTES) {
+            name_show(shown, name);
+            assert_true(bytes <= NAME_MAX_BYTES ? strcmp(shown, name) == 0 : strlen(shown) > NAME_MAX_BYTES);
+            bytes += snprintf(name + bytes, sizeof(name) - (size_t)bytes, "\U0001F600");
+        }
+        snprintf(name + bytes, sizeof(name) - (size_t)bytes, "%*s-end", padding, "");
+        assert_non_null(strstr(name_show(shown, name), "\U0001F600\u2026\U0001F600"));
+        assert_non_null(strstr(shown, "-end#"));
+        name[NAME_MAX_BYTES] ^= 1;
+        assert_string_not_equal(name_show(other, name), shown);
     }
 }
 

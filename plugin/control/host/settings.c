@@ -85,21 +85,24 @@ bool settings_change(void *context, const char *clientid, const struct setting *
         if (!is_allowed(fields[i], &settings[i], session != NULL, error))
             return false;
     }
+    for (size_t i = 0; i < lanes->options.count; i++)
+        lanes->options.fields[i].changed = false;
     for (size_t i = 0; i < count; i++) {
         const struct option *option = fields[i]->option;
         if (settings[i].value)
             option_set(option, value_for(fields[i], session), settings[i].value, error);
-        fields[i]->commanded |= !session;
         if (session) {
             session->sched->overridden &= ~override_bit(option);
             session->sched->overridden |= settings[i].value ? override_bit(option) : 0;
             sched_update_settings(session);
+        } else {
+            fields[i]->commanded = fields[i]->changed = true;
         }
         lanes_log(MOSQ_LOG_NOTICE, "User %s set %s to %s%s%s.", lanes->control->user, option->name,
                   option_get(option, value_for(fields[i], session), text), session ? " for client " : "",
                   session ? clientid : "");
     }
-    for (struct session *each = lanes->sessions; each && !session; each = each->next)
-        sched_update_settings(each);
+    if (!session)
+        TELL(lanes->started, reconfigured, lanes);
     return true;
 }

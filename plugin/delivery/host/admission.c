@@ -92,9 +92,9 @@ static void refund(struct session *session, const struct entry *entry)
     allowance_refund(&session->sched->allowance, entry->account, entry->charged_bytes);
 }
 
-static bool refuse(struct session *session, enum discard_reason reason)
+static bool refuse(struct session *session, const struct mosquitto_entry_info *info, enum discard_reason reason)
 {
-    session_count_discards(session, reason, 1);
+    session_count_discard(session, reason, info->msg->topic);
     return false;
 }
 
@@ -106,21 +106,21 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
     const struct message_class *class = class_of(lanes, info->msg);
     for (size_t i = 0; i < lanes->per_delivery.count; i++)
         if (lanes->per_delivery.modules[i]->forbids && lanes->per_delivery.modules[i]->forbids(info))
-            return refuse(session, DISCARD_DENIED);
+            return refuse(session, info, DISCARD_DENIED);
 
     bool parks = !info->sent && parking_is_ahead(session, class, info);
     struct queue_entry *replaced =
         superseded_by(parks ? &session->parking->aside : &session->sched->queue, class, info);
     enum account account = account_for(session, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED)
-        return refuse(session, DISCARD_QUEUE_FULL);
+        return refuse(session, info, DISCARD_QUEUE_FULL);
     if (!replaced && !backlog_allows(session, info))
-        return refuse(session, DISCARD_OVERFLOW);
+        return refuse(session, info, DISCARD_OVERFLOW);
     struct queue_arrival arrival = {class, lanes->now, .needs_slot = info->qos > 0, .is_will = info->is_will};
     entry->latest_only = class->latest_only && !class->key.grouped;
     if (parks ? !parking_push(session, entry, &arrival, replaced)
               : !info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
-        return refuse(session, DISCARD_NO_MEMORY);
+        return refuse(session, info, DISCARD_NO_MEMORY);
     charge(session, entry, account, admission_charge_for(info->msg, account));
     entry->at_most_once = info->qos == 0;
     backlog_add(session, entry);
@@ -196,6 +196,7 @@ void admission_removed(void *context, void *removed, enum mosquitto_entry_end en
         session->counters.delivered++;
         session->lanes->counters.delivered++;
     } else if (end != MOSQ_ENTRY_SHUTDOWN) {
-        session_count_discards(session, end == MOSQ_ENTRY_DROPPED ? entry->dropped_as : reasons[end], 1);
+        session_count_discard(session, end == MOSQ_ENTRY_DROPPED ? entry->dropped_as : reasons[end],
+                              mosquitto_entry_message(entry)->topic);
     }
 }

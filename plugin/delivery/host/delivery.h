@@ -6,6 +6,8 @@
 struct delivery {
     struct tally waiting[LANE_COUNT];
     struct wait_histogram waits[LANE_COUNT];
+    /* Unless it is NULL, this hears each answer of dispatch_next(). */
+    void (*asked)(struct session *session, const struct entry *chosen, int free_slots);
 };
 
 struct delivery_part {

@@ -2,6 +2,15 @@
 #include "link/host/measure.h"
 #include "session/host/reload.h"
 
+static void *next(void *context, int free_slots)
+{
+    struct session *session = context;
+    struct entry *chosen = dispatch_next(session, free_slots);
+    if (session->lanes->delivery->asked)
+        session->lanes->delivery->asked(session, chosen, free_slots);
+    return chosen;
+}
+
 static const struct mosquitto_scheduler scheduler = {
     .version = MOSQ_SCHEDULER_VERSION,
     .entry_size = sizeof(struct entry),
@@ -11,7 +20,7 @@ static const struct mosquitto_scheduler scheduler = {
     .connected = session_connected,
     .disconnected = session_disconnected,
     .admit = admission_offer,
-    .next = dispatch_next,
+    .next = next,
     .acked = dispatch_acked,
     .removed = admission_removed,
     .drained = dispatch_drained,

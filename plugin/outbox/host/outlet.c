@@ -188,10 +188,13 @@ void outlet_count_discards(struct outlet *outlet, enum discard_reason reason, ui
 {
     /* The bridge counts refusals by themselves. */
     outlet->discarded_messages += reason == DISCARD_REFUSED ? 0 : count;
-    if (outlet->session && count > 0)
+    if (outlet->session && count > 0) {
         session_count_discards(outlet->session, reason, count);
-    else
-        outlet->lanes->counters.discarded[reason] += count;
+        return;
+    }
+    outlet->lanes->counters.discarded[reason] += count;
+    discards_note(&outlet->lanes->discards, &(struct discard){outlet, outlet->client_id, NULL, true, reason, count},
+                  outlet->lanes->now);
 }
 
 void outlet_discard_all(struct outlet *outlet, enum discard_reason reason)

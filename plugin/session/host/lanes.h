@@ -12,7 +12,7 @@
 #include "base/numbers.h"
 #include "base/timers.h"
 #include "options/table.h"
-#include "session/counters.h"
+#include "session/discards.h"
 #include "session/host/publish.h"
 
 #define MOST_MODULES 32
@@ -38,7 +38,7 @@ struct module {
     /* Returns a Mosquitto error, having logged its cause. `stop` follows even then, once all sessions have ended. */
     int (*start)(struct lanes *lanes);
     void (*stop)(struct lanes *lanes);
-    /* A reload has put new options in force. The values that they replace are freed afterwards. */
+    /* A reload or a command has put new options in force. The values that they replace are freed afterwards. */
     void (*reconfigured)(struct lanes *lanes);
     /* Before the timers of each loop turn. Returns true for another turn at once. */
     bool (*turn)(struct lanes *lanes);
@@ -87,6 +87,7 @@ struct lanes {
     uint64_t session_count, online_count;
     uint64_t stock_socket_bytes;
     struct counters counters;
+    struct recent_discards discards;
     struct publish publish;
 
     struct links *link;
@@ -101,6 +102,7 @@ struct lanes {
     struct aside *aside;
     struct bridges *bridges;
     struct catchup *catchup;
+    struct late *late;
     struct status *status;
     struct control *control;
 };

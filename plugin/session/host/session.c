@@ -33,13 +33,29 @@ static void log_due(struct timer *timer)
         timer_set(&session->lanes->timers, timer, session->lanes->now + LOG_INTERVAL);
 }
 
-void session_count_discards(struct session *session, enum discard_reason reason, uint64_t count)
+static void count_discards(struct session *session, enum discard_reason reason, uint64_t count, const char *topic)
 {
     struct lanes *lanes = session->lanes;
+    struct mosquitto_client_terms terms = {0};
+    if (session->outlet)
+        mosquitto_client_terms(session->client, &terms);
+    const char *name = terms.bridge_name ? terms.bridge_name : session_id(session);
+    discards_note(&lanes->discards, &(struct discard){session, name, topic, session->outlet, reason, count},
+                  lanes->now);
     session->counters.discarded[reason] += count;
     lanes->counters.discarded[reason] += count;
     if (!timer_is_set(&lanes->timers, &session->discard_timer))
         timer_set(&lanes->timers, &session->discard_timer, lanes->now);
+}
+
+void session_count_discards(struct session *session, enum discard_reason reason, uint64_t count)
+{
+    count_discards(session, reason, count, NULL);
+}
+
+void session_count_discard(struct session *session, enum discard_reason reason, const char *topic)
+{
+    count_discards(session, reason, 1, topic);
 }
 
 static size_t aligned(size_t bytes)

@@ -32,6 +32,7 @@ struct session {
     struct outlet *outlet;
     struct catchup_part *catchup;
     struct tap *tap;
+    struct late_track *late;
 };
 
 /* Mosquitto's hooks. */
@@ -50,6 +51,8 @@ struct session_limits session_limits(const struct session *session);
 /* The only way to lose a message: for those that were offered and are not, or no longer, in the session. Each is
  * counted for its session and its reason, and logged. Safe in any callback. */
 void session_count_discards(struct session *session, enum discard_reason reason, uint64_t count);
+/* The same for one, whose topic is at hand. */
+void session_count_discard(struct session *session, enum discard_reason reason, const char *topic);
 
 /* The value of the next user property with this name, for mosquitto_free(), or NULL. It moves `properties` on. */
 char *next_user_property(const mosquitto_property **properties, const char *name);

@@ -70,6 +70,7 @@ static void add_sample(struct history *history, const struct snapshot *snapshot)
         .large_sent_bytes = broker->lanes[LANE_LARGE].sent_bytes,
         .congested = broker->congested,
         .discarded_messages = broker->discarded_messages,
+        .lost_messages = broker->lost_messages,
         .memory_used_bytes = broker->memory.used_bytes,
         .spool_used_bytes = broker->memory.spool_used_bytes,
     };

@@ -1,6 +1,7 @@
 #include "bridge/host/bridge.h"
 #include "catchup/host/catchup.h"
 #include "delivery/host/delivery.h"
+#include "late/host/late.h"
 #include "site/host/pacing.h"
 #include "status/host/status.h"
 
@@ -140,11 +141,22 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     memcpy(broker->discarded, lanes->counters.discarded, sizeof(broker->discarded));
     broker->catchup = lanes->catchup->host.counters;
     broker->discarded_messages = figures_discarded(broker->discarded);
+    for (enum discard_reason reason = 0; reason < DISCARD_REASON_COUNT; reason++)
+        broker->lost_messages += discard_is_loss(reason) ? broker->discarded[reason] : 0;
+    broker->late_messages = lanes->late->total;
     FOR_EACH_BRIDGE (lanes, bridge) {
         struct bridge_figures figures = bridge_figures(bridge);
         if (bridge_is_shown(bridge))
             snapshot_add_bridge(snapshot, &figures);
     }
+}
+
+static void describe_recent(struct snapshot *snapshot, const struct lanes *lanes)
+{
+    snapshot->taken_at = lanes->now;
+    snapshot->late_after = lanes->late->after;
+    snapshot->late_count = late_log_latest(lanes->late, snapshot->late);
+    snapshot->discards = lanes->discards;
 }
 
 bool survey_begin(struct survey *survey, struct lanes *lanes, enum survey_depth depth)
@@ -164,6 +176,8 @@ struct snapshot *survey_continue(struct survey *survey, struct lanes *lanes, siz
     if (survey->next)
         return NULL;
     describe_broker(snapshot, lanes);
+    if (survey->depth == SURVEY_LISTS)
+        describe_recent(snapshot, lanes);
     survey->snapshot = NULL;
     return snapshot;
 }
