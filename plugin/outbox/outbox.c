@@ -7,8 +7,6 @@
 #include "outbox/flow.h"
 #include "outbox/window.h"
 
-/* Sets a key's live values apart from its backlog. */
-#define AHEAD_KEY_BIT (UINT64_C(1) << 63)
 /* Looking for Wills that may go visits each, so it waits for a change for each of so many. */
 #define WILLS_PER_CHANGE 16
 /* A live flow pays no heed to the far end's subscribers, so it must be far shorter than their queues. */

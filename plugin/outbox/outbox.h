@@ -21,6 +21,8 @@
 
 /* Long past, so that the shelf is asked. */
 #define EXPIRY_UNKNOWN 1
+/* Sets a key's live values apart from its backlog. */
+#define AHEAD_KEY_BIT (UINT64_C(1) << 63)
 
 /* Where a flow waits. */
 enum flow_list {
@@ -58,6 +60,7 @@ struct flow {
     uint64_t shelved_after_id;
     struct tally unfetched; /* Of what was shelved when the current fetch began */
     uint64_t owed_bytes;    /* Of its oldest shelved messages, which are to make way */
+    uint64_t trail;         /* See wire/order.h */
     struct heap_node age;
     struct flow_link turn, hunger, live;
     UT_hash_handle hh;

@@ -182,8 +182,9 @@ static const char *add_verdict(struct receiver *receiver, uint64_t id, uint8_t c
         receiver->verdict_capacity = capacity;
     }
     receiver->verdicts[receiver->verdict_count++] = (struct wire_verdict){id, code};
-    if ((code == VERDICT_EXPIRED || code >= VERDICT_REFUSED) && !receiver->first_refusal)
-        receiver->first_refusal = receiver->received + 1;
+    if ((code == VERDICT_EXPIRED || code >= VERDICT_REFUSED) &&
+        (!receiver->first_refusal || receiver->handling < receiver->first_refusal))
+        receiver->first_refusal = receiver->handling;
     return NULL;
 }
 
@@ -353,6 +354,30 @@ static const char *take_slice(struct receiver *receiver, const struct wire_frame
     return error;
 }
 
+static bool is_ahead(const struct receiver *receiver, uint64_t number)
+{
+    return receiver->ahead && receiver->ahead[number % WIRE_AHEAD_MAX_FRAMES / 8] >> number % 8 & 1;
+}
+
+static void flip_ahead(struct receiver *receiver, uint64_t number)
+{
+    receiver->ahead[number % WIRE_AHEAD_MAX_FRAMES / 8] ^= (uint8_t)(1 << number % 8);
+}
+
+static void count_received(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
+{
+    if (frame->number > receiver->received + 1) {
+        flip_ahead(receiver, frame->number);
+        return;
+    }
+    if (receiver->received++ == receiver->told.received)
+        receiver->received_at = now;
+    while (is_ahead(receiver, receiver->received + 1))
+        flip_ahead(receiver, ++receiver->received);
+    if (!frame->patient || receiver->verdict_count || receiver->received > frame->number)
+        receiver->pressed = receiver->received;
+}
+
 const char *receiver_take(struct receiver *receiver, const struct wire_frame *frame, instant_t now)
 {
     /* The last connection's count stands until now, in case this one dies before the sender has read it. */
@@ -361,18 +386,16 @@ const char *receiver_take(struct receiver *receiver, const struct wire_frame *fr
         receiver->next_connection = receiver->received = receiver->settled = receiver->first_refusal = 0;
         receiver->pressed = 0;
     }
-    if (frame->number != receiver->received + 1)
+    if (frame->number - receiver->received - 1 >= (receiver->ahead ? WIRE_AHEAD_MAX_FRAMES : 1) ||
+        is_ahead(receiver, frame->number))
         return "a frame is out of sequence";
+    receiver->handling = frame->number;
     const char *error = frame->type == WIRE_BATCH  ? take_batch(receiver, frame->items)
                         : frame->type == WIRE_OPEN ? take_open(receiver, frame, now)
                                                    : take_slice(receiver, frame, now);
-    if (error)
-        return error;
-    if (receiver->received++ == receiver->told.received)
-        receiver->received_at = now;
-    if (!frame->patient || receiver->verdict_count)
-        receiver->pressed = receiver->received;
-    return NULL;
+    if (!error)
+        count_received(receiver, frame, now);
+    return error;
 }
 
 void receiver_settle(struct receiver *receiver, uint64_t number, instant_t now)

@@ -62,6 +62,9 @@ struct receiver {
     uint64_t connection;      /* Whose frames `received` counts */
     uint64_t next_connection; /* From the HELLO, until a frame of it comes */
     uint64_t received;
+    uint64_t handling; /* The frame that is being taken */
+    /* If set, frames may come out of order. WIRE_AHEAD_MAX_FRAMES bits, for those taken beyond `received`. */
+    uint8_t *ahead;
     uint64_t settled;
     uint64_t first_refusal; /* The frame, or 0 */
     uint64_t pressed;       /* The last frame that was not patient */

@@ -8,6 +8,7 @@
 /* Kept for urgent messages: bytes in flight beyond the window, and places among the unsettled. */
 #define URGENT_KEPT_BYTES (16 << 10)
 #define URGENT_KEPT_MESSAGES (WIRE_UNSETTLED_MAX_MESSAGES / 16)
+#define URGENT_KEPT_FRAMES (WIRE_AHEAD_MAX_FRAMES / 16)
 #define UNSETTLED_MAX_BYTES (2 * PACER_WINDOW_MAX_BYTES)
 /* Before the link is known, and on a slow one, the live lane may still hold a burst of this size. */
 #define LIVE_LANE_MIN_BYTES (64 << 10)
@@ -108,6 +109,7 @@ void sender_recall(struct sender *sender)
         drop_oldest_flight(sender);
     outbox_release_all(sender->outbox);
     packer_close(&sender->packer);
+    order_begin_connection(&sender->order, false);
     sender->connection = sender->sent = sender->received = sender->settled = 0;
     pacer_connect(&sender->pacer);
 }
@@ -175,6 +177,8 @@ static void put_open(struct sender *sender, struct wire_writer *writer, enum flo
     /* Any OPEN replaces what the far end holds. */
     sender->resumable[lane] = (struct wire_position){0};
     sender->transfers[lane] = (struct transfer){parcel, *outgoing, position.offset};
+    order_add_message(&sender->order, sender->outbox, parcel, outgoing->message.retain);
+    order_add_slice(&sender->order, lane);
     outbox_take_to_slice(sender->outbox, parcel);
     wire_put_open(writer, sender->sent + 1, lane, &outgoing->message, &position);
 }
@@ -197,6 +201,8 @@ static void put_slice(struct sender *sender, struct wire_writer *writer, enum fl
         content_bytes(sender, lane, (struct span){slice.at, least(slice.bytes, sender_batch_bytes(sender))});
     slice.bytes = least(slice.bytes, packed_bytes);
     wire_put_slice(writer, sender->sent + 1, lane, transfer->offset, slice);
+    order_add_message(&sender->order, sender->outbox, transfer->parcel, false);
+    order_add_slice(&sender->order, lane);
     transfer->offset += slice.bytes;
     if (transfer->offset == payload.bytes)
         add_unsettled(sender, end_transfer(sender, lane));
@@ -254,6 +260,7 @@ static uint32_t put_messages(struct sender *sender, struct wire_writer *writer, 
         if (count++ == 0)
             wire_put_batch(writer, sender->sent + 1);
         wire_put_message(writer, &outgoing.message);
+        order_add_message(&sender->order, sender->outbox, parcel, outgoing.message.retain);
         filled += (double)(writer->bytes - before_bytes) / (double)batch_bytes;
         outgoing_clear(&outgoing);
         outbox_take(sender->outbox, parcel);
@@ -286,6 +293,7 @@ static bool has_work(struct sender *sender, enum flow_lane lane)
 static bool put_frame(struct sender *sender, struct wire_writer *writer, enum flow_lane lane, struct flight *flight)
 {
     uint32_t count = 0;
+    order_begin_frame(&sender->order, lane);
     bool slice_first = has_slices(sender, lane) && sender->slice_next[lane];
     if (!slice_first)
         count = put_messages(sender, writer, lane);
@@ -303,6 +311,11 @@ static bool put_frame(struct sender *sender, struct wire_writer *writer, enum fl
 static bool window_has_room(const struct sender *sender, enum flow_lane lane)
 {
     size_t content_max_bytes = PACER_WINDOW_MAX_BYTES + (lane == FLOW_BULK ? 0 : PACER_WINDOW_MAX_BYTES / 4);
+    if (sender->link_has_room)
+        return sender->sent - sender->received <
+                   WIRE_AHEAD_MAX_FRAMES - (lane == FLOW_URGENT ? 0 : URGENT_KEPT_FRAMES) &&
+               (lane == FLOW_URGENT || sender->content_in_flight_bytes < content_max_bytes) &&
+               sender->link_has_room(sender->context, lane);
     return (pacer_has_room(&sender->pacer, lane != FLOW_BULK) && sender->content_in_flight_bytes < content_max_bytes) ||
            (lane == FLOW_URGENT && sender->urgent_in_flight_bytes < URGENT_KEPT_BYTES);
 }
@@ -350,7 +363,7 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
     sender->content_in_flight_bytes += writer->bytes;
     flight->patient = !busy && can_be_patient(sender, writer, flight);
     writer->start[0] |= flight->patient ? WIRE_PATIENT : 0;
-    packer_pack(&sender->packer, sender->urgent_apart ? flight->lane : wire_lane(flight->lane), writer,
+    packer_pack(&sender->packer, sender->order.kept ? flight->lane : wire_lane(flight->lane), writer,
                 sender->frame_max_bytes, now);
     shares_charge(&sender->shares, flight->lane, writer->bytes);
     size_t bytes = writer->bytes + WIRE_PACKET_OVERHEAD_BYTES;
@@ -362,6 +375,7 @@ bool sender_next(struct sender *sender, struct wire_writer *writer, instant_t no
     sender->bulk_in_flight += flight->bulk_messages;
     sender->urgent_in_flight_bytes += flight->lane == FLOW_URGENT ? flight->stamp.bytes : 0;
     sender->sent++;
+    order_end_frame(&sender->order);
     sender->outbox->live_bytes = sender->pacer.window_bytes + LIVE_LANE_MIN_BYTES;
     return true;
 }

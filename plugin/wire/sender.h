@@ -5,6 +5,7 @@
 #include "outbox/shares.h"
 #include "outbox/window.h"
 #include "wire/figures.h"
+#include "wire/order.h"
 #include "wire/pacer.h"
 #include "wire/packer.h"
 
@@ -45,11 +46,13 @@ struct sender {
     size_t fixed_batch_bytes;  /* Or 0 to follow the link */
     size_t capped_batch_bytes; /* The most that it may then be, or 0 */
     bool patient;              /* Acks for a trickle of messages may wait */
-    bool urgent_apart;         /* Urgent frames may arrive out of order, so they are packed with no history */
+    /* If set, the transport says when a class may send, in place of the pacer's window. */
+    bool (*link_has_room)(void *context, enum flow_lane lane);
     enum clearance clearance;
 
     struct pacer pacer;
     struct packer packer;
+    struct frame_order order;
     enum clearance far_clearance;
     size_t patient_bytes, unpressed_bytes; /* Of patient frames: all in flight, and those since any other */
     size_t frame_max_bytes;

@@ -4,6 +4,7 @@
 
 #define EXTENSION_MARK 0x4C
 #define WISH_AGES 0x01
+#define WISH_STRANDS 0x08
 
 enum {
     FLAG_QOS = 0x03,
@@ -113,7 +114,9 @@ static const char *parse_hello(struct wire_reader *reader, struct wire_hello *he
         hello->partial[lane].offset = get(reader, WIRE_PAYLOAD_MAX_BYTES);
     }
     hello->extended = reader->rest.bytes > 0 && get_any(reader) == EXTENSION_MARK;
-    hello->wants_ages = hello->extended && (get_any(reader) & WISH_AGES);
+    uint64_t wishes = hello->extended ? get_any(reader) : 0;
+    hello->wants_ages = wishes & WISH_AGES;
+    hello->takes_strands = wishes & WISH_STRANDS;
     for (int i = 0; hello->extended && i < WIRE_KNOWN_STREAMS - 1; i++) {
         hello->others[i].stream = get_any(reader);
         hello->others[i].connection = get_any(reader);
@@ -254,7 +257,7 @@ void wire_put_hello(struct wire_writer *writer, const struct wire_hello *hello)
     if (!hello->extended)
         return;
     put(writer, EXTENSION_MARK);
-    put(writer, hello->wants_ages ? WISH_AGES : 0);
+    put(writer, (hello->wants_ages ? WISH_AGES : 0) | (hello->takes_strands ? WISH_STRANDS : 0));
     for (int i = 0; i < WIRE_KNOWN_STREAMS - 1; i++) {
         put(writer, hello->others[i].stream);
         put(writer, hello->others[i].connection);

@@ -22,6 +22,8 @@ enum {
     WIRE_BATCH_MAX_MESSAGES = 1024,
     WIRE_UNSETTLED_MAX_MESSAGES = 32768,
     WIRE_KNOWN_STREAMS = 4,
+    /* On strands, how far a frame may be beyond those that have all been received. */
+    WIRE_AHEAD_MAX_FRAMES = 8192,
     /* From version 2. Added to the type of a BATCH whose ACK may wait. */
     WIRE_PATIENT = 0x20,
     /* The type of a compressed frame that stands alone. One for each lane's history follows. */
@@ -69,7 +71,7 @@ struct wire_hello {
     struct wire_position partial[FLOW_LANES];
     /* The first release sends none of the rest. */
     bool extended;
-    bool wants_ages;
+    bool wants_ages, takes_strands;
     struct wire_known {
         uint64_t stream, connection;
     } others[WIRE_KNOWN_STREAMS - 1]; /* Further streams that this end has marks for */

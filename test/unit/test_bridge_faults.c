@@ -81,7 +81,7 @@ static void connect_route(struct route *route, struct end *near, struct end *far
     sender_greeted(&near->sender, &theirs, near->stream, ours.connection);
     packer_accept(&near->sender.packer, &near->broker->codec, 1 + roll(200), theirs.packing);
     near->sender.patient = second_version;
-    near->sender.urgent_apart = roll(2);
+    order_begin_connection(&near->sender.order, roll(2));
     route->up = near->keeper.outbox.online = true;
 }
 
