@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
+
 /* News that only lets the sender forget can wait for the next ACK, which halves their number on a metered link. */
 #define SETTLE_DELAY (200 * MILLISECOND)
 #define SETTLE_DELAY_MAX_FRAMES 8
@@ -127,7 +129,7 @@ void receiver_greet(struct receiver *receiver, struct wire_hello *hello)
     for (int i = 1; i < WIRE_KNOWN_STREAMS; i++)
         hello->others[i - 1] = (struct wire_known){receiver->known[i].stream, receiver->known[i].connection};
     /* The sender may have missed a refusal. It will hear it again if it sends the message again. */
-    hello->settled = receiver->first_refusal ? receiver->first_refusal - 1 : receiver->settled;
+    hello->settled = least(receiver->settled, receiver->first_refusal ? receiver->first_refusal - 1 : UINT64_MAX);
     if (receiver->connection != hello->known_connection)
         hello->settled = 0;
     for (enum flow_lane lane = 0; lane < FLOW_LANES; lane++) {
