@@ -18,8 +18,8 @@ LABEL org.opencontainers.image.title="mosquitto-lanes" \
       org.opencontainers.image.licenses="EPL-2.0 OR BSD-3-Clause"
 RUN apt-get -qq update \
     && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends \
-        ca-certificates libatomic1 libcjson1 libedit2 libmicrohttpd12 libsqlite3-0 libssl3 libwebsockets17 libxxhash0 \
-        libgnutls30 libzstd1 tzdata >/dev/null \
+        ca-certificates libatomic1 libcjson1 libedit2 libmicrohttpd12 libonig5 libsqlite3-0 libssl3 libwebsockets17 \
+        libxxhash0 libgnutls30 libzstd1 tzdata >/dev/null \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1883 mosquitto \
     && useradd --uid 1883 --gid 1883 --no-create-home --home-dir /var/empty --shell /usr/sbin/nologin mosquitto \

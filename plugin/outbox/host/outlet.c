@@ -25,16 +25,23 @@ static void on_adding(struct keeper *keeper)
     scribe_look_soon(outlet_of(keeper)->lanes->scribe);
 }
 
-static void on_read(struct keeper *keeper, struct window *window)
-{
-    scribe_read(outlet_of(keeper)->lanes->scribe, &window->job, window->failures > 0);
-}
-
 static void on_read_done(struct job *job)
 {
     struct outbox *outbox = window_done((struct window *)job);
-    if (outbox)
-        wake(outlet_of(outbox->context));
+    struct keeper *keeper = outbox ? outbox->context : NULL;
+    if (keeper)
+        keeper->hooks->fetched(keeper, 0, 0);
+}
+
+void keeper_read(struct lanes *lanes, struct window *window)
+{
+    lanes->scribe->read_done = on_read_done;
+    scribe_read(lanes->scribe, &window->job, window->failures > 0);
+}
+
+static void on_read(struct keeper *keeper, struct window *window)
+{
+    keeper_read(outlet_of(keeper)->lanes, window);
 }
 
 static bool on_can_spare(struct keeper *keeper, size_t bytes, enum need need)
@@ -119,7 +126,6 @@ bool outlet_open(struct outlet *outlet, struct lanes *lanes, const char *client_
         (struct outbox){&keeper_shelf, &outlet->keeper, .purse = &lanes->scribe->state,
                         .live_flow_bytes = LIVE_FLOW_MIN_BYTES, .live_bytes = 2 * LIVE_FLOW_MIN_BYTES};
     outlet->expiry_timer.fire = expire;
-    lanes->scribe->read_done = on_read_done;
     outlets->last_number = most(outlets->last_number, number);
     if (outlet->client_id)
         HASH_ADD_KEYPTR(by_id, outlets->by_id, outlet->client_id, strlen(client_id), outlet);

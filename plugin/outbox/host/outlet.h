@@ -62,6 +62,8 @@ void outlet_expire_soon(struct outlet *outlet);
 void outlet_resume_publishers(struct outlet *outlet, bool anyway);
 /* Nothing may be out with the sender. */
 void outlet_discard_all(struct outlet *outlet, enum discard_reason reason);
+/* For any keeper's `read` hook. Its `fetched` hook hears when the window has been read. */
+void keeper_read(struct lanes *lanes, struct window *window);
 
 /* take.c. `sent_bytes` of the outbox only wait to be confirmed. */
 void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes);
@@ -76,6 +78,7 @@ void outlet_count_shed(struct outlet *outlet);
 /* For a message of any class. */
 bool outlet_has_room(const struct outlet *outlet, uint64_t bytes);
 /* As in struct shelf. */
+bool outboxes_can_spare(const struct lanes *lanes, size_t bytes, enum need need);
 bool outlet_can_spare(const struct outlet *outlet, size_t bytes, enum need need);
 
 /* retained.c. The second does nothing if the first fails. */

@@ -134,8 +134,13 @@ bool outlet_make_room(struct outlet *outlet, const struct mosquitto_entry_info *
 
 bool outlet_can_spare(const struct outlet *outlet, size_t bytes, enum need need)
 {
-    const struct memory *memory = outlet->lanes->memory;
-    const struct scribe *scribe = outlet->lanes->scribe;
+    return outboxes_can_spare(outlet->lanes, bytes, need);
+}
+
+bool outboxes_can_spare(const struct lanes *lanes, size_t bytes, enum need need)
+{
+    const struct memory *memory = lanes->memory;
+    const struct scribe *scribe = lanes->scribe;
     uint64_t messages = memory->bridge_bytes - scribe->state.bytes - scribe->charged_bytes + bytes;
     if (need == NEED_USEFUL)
         return messages < memory->budget.budget_bytes / READY_PART &&

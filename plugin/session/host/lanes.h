@@ -100,6 +100,7 @@ struct lanes {
     struct scribe *scribe;
     struct outlets *outlets;
     struct aside *aside;
+    struct transforms *transforms;
     struct bridges *bridges;
     struct catchup *catchup;
     struct late *late;

@@ -30,6 +30,7 @@ struct session {
     struct bridge_part *bridge;
     /* These are NULL for most. */
     struct outlet *outlet;
+    struct transform_part *transform;
     struct catchup_part *catchup;
     struct tap *tap;
     struct late_track *late;
