@@ -5,7 +5,7 @@
 #include "journal/host/scribe.h"
 #include "outbox/keeper.h"
 #include "outbox/options.h"
-#include "outbox/retained.h"
+#include "retained/table.h"
 
 struct outlet {
     struct lanes *lanes;

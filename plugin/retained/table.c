@@ -1,4 +1,4 @@
-#include "outbox/retained.h"
+#include "retained/table.h"
 
 #include <stdlib.h>
 
