@@ -3,6 +3,8 @@
 #include "base/numbers.h"
 
 #define BYTES_SENT_PER_BYTE_OWED 3
+/* The alarms of an outage go in one piece. */
+#define BURST_BYTES (32 << 10)
 
 /* A debt is kept only for a message that waits. */
 static bool is_due(size_t *owed_bytes, size_t next_bytes)
@@ -19,6 +21,7 @@ size_t shares_order(struct shares *shares, const size_t next_bytes[FLOW_CLASSES]
     enum flow_lane first = bulk_first ? FLOW_BULK : FLOW_LIVE, second = bulk_first ? FLOW_LIVE : FLOW_BULK;
     bool urgent_yields = shares->urgent_yields = is_due(&shares->owed_by_urgent_bytes, next_bytes[first]);
     const enum flow_lane all[] = {urgent_yields ? first : FLOW_URGENT, urgent_yields ? FLOW_URGENT : first, second};
+    shares->urgent_waits = next_bytes[FLOW_URGENT] > 0;
     size_t count = 0;
     for (size_t i = 0; i < FLOW_CLASSES; i++)
         if (next_bytes[all[i]])
@@ -30,9 +33,14 @@ void shares_charge(struct shares *shares, enum flow_lane lane, size_t sent_bytes
 {
     size_t earned_bytes = (sent_bytes + BYTES_SENT_PER_BYTE_OWED - 1) / BYTES_SENT_PER_BYTE_OWED;
     if (lane == FLOW_URGENT) {
-        shares->owed_by_urgent_bytes += shares->urgent_yields ? 0 : earned_bytes;
+        if (shares->burst_bytes < BURST_BYTES)
+            shares->burst_bytes += sent_bytes;
+        else if (!shares->urgent_yields)
+            shares->owed_by_urgent_bytes += earned_bytes;
         return;
     }
+    if (!shares->urgent_waits && sent_bytes > 0)
+        shares->burst_bytes = shares->owed_by_urgent_bytes = 0;
     shares->owed_by_urgent_bytes -= least(shares->owed_by_urgent_bytes, sent_bytes);
     if (lane == FLOW_LIVE)
         shares->owed_by_live_bytes += shares->live_yields ? 0 : earned_bytes;

@@ -1,7 +1,8 @@
 /* Which class of an outbox has the link next: urgent, then live, then bulk, but so that none is starved.
  *
- * Urgent messages leave a quarter of the link to the other two, and live ones a quarter of the rest to bulk. A class
- * gives way only for what it has sent itself, so an alarm never waits for a turn that readings have earned. */
+ * After a burst, urgent messages leave a quarter of the link to the other two, and live ones a quarter of the rest to
+ * bulk. A class gives way only for what it has sent itself, so an alarm never waits for a turn that readings have
+ * earned. */
 #pragma once
 
 #include "outbox/message.h"
@@ -9,6 +10,8 @@
 /* All zero is a fresh start. */
 struct shares {
     size_t owed_by_urgent_bytes, owed_by_live_bytes;
+    size_t burst_bytes; /* Urgent, since another class was sent with none waiting */
+    bool urgent_waits;
     bool urgent_yields, live_yields; /* A turn that is offered and not taken earns no more */
 };
 

@@ -38,6 +38,25 @@ enum account allowance_place(const struct allowance *allowance, const struct ses
     return fits ? queue_account(needs_slot) : ACCOUNT_REFUSED;
 }
 
+enum account allowance_queue(bool needs_slot, bool urgent)
+{
+    return !urgent ? queue_account(needs_slot) : needs_slot ? ACCOUNT_URGENT : ACCOUNT_URGENT_QOS0;
+}
+
+enum account allowance_place_for(const struct allowance *allowance, const struct session_limits *limits,
+                                 bool needs_slot, bool urgent)
+{
+    if (!urgent)
+        return allowance_place(allowance, limits, needs_slot);
+    struct allowance own = {0};
+    own.accounts[ACCOUNT_SOCKET] = allowance->accounts[ACCOUNT_SOCKET];
+    own.accounts[ACCOUNT_WINDOW] = allowance->accounts[ACCOUNT_WINDOW];
+    own.accounts[ACCOUNT_QUEUE] = allowance->accounts[ACCOUNT_URGENT];
+    own.accounts[ACCOUNT_QUEUE_QOS0] = allowance->accounts[ACCOUNT_URGENT_QOS0];
+    enum account account = allowance_place(&own, limits, needs_slot);
+    return account == queue_account(needs_slot) ? allowance_queue(needs_slot, true) : account;
+}
+
 void allowance_charge(struct allowance *allowance, enum account account, uint64_t bytes)
 {
     allowance->accounts[account].messages++;

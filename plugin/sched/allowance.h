@@ -17,6 +17,8 @@ enum account {
     ACCOUNT_WINDOW,     /* QoS 1 and 2 in flight, or that stock would have put in flight */
     ACCOUNT_QUEUE,      /* the rest of QoS 1 and 2 */
     ACCOUNT_RETAINED,   /* sent for a new subscription: the whole set must arrive */
+    ACCOUNT_URGENT,     /* urgent messages have queues of their own, as long as the others */
+    ACCOUNT_URGENT_QOS0,
     ACCOUNT_COUNT,
 };
 
@@ -28,6 +30,11 @@ struct allowance {
 
 /* Where a new message fits, or ACCOUNT_REFUSED. */
 enum account allowance_place(const struct allowance *allowance, const struct session_limits *limits, bool needs_slot);
+/* The same, for a message that may be urgent. */
+enum account allowance_place_for(const struct allowance *allowance, const struct session_limits *limits,
+                                 bool needs_slot, bool urgent);
+/* Where one goes that is taken in spite of the limits. */
+enum account allowance_queue(bool needs_slot, bool urgent);
 
 void allowance_charge(struct allowance *allowance, enum account account, uint64_t bytes);
 void allowance_refund(struct allowance *allowance, enum account account, uint64_t bytes);

@@ -3,12 +3,8 @@
 /* The link would idle for this part of the time if it waited for the window to take all small messages first.
  * On `burst-far`'s satellite link, waiting made large messages 1.6 times as late. */
 #define TOLERABLE_IDLENESS 0.15
-/* A shorter wait is not worth a change of order: any message can meet Linux's delayed ACK of 40 ms. */
-#define BRIEF_WAIT (50 * MILLISECOND)
-/* However fast a link looks, it is not idle if the large lane stands still, or leaves a message waiting, this long.
- * Both leave room for a client that has to share its processor. */
+/* However fast a link looks, it is not idle if the large lane stands still this long. */
 #define LONGEST_STANDSTILL (100 * MILLISECOND)
-#define PATIENCE (250 * MILLISECOND)
 /* Gigabit Ethernet's payload. Loopback reports far more, which says nothing of how fast a client takes it in. */
 #define FASTEST_BYTES_PER_S 117e6
 /* Bounds the work of one choice. With more than this ahead, the whole lane is taken to be. */
@@ -59,6 +55,14 @@ static bool leaves_its_slot(const struct situation *at, const struct queue_entry
            at->now - small->queued_at <= at->settings.max_hold;
 }
 
+double time_to_send_s(const struct situation *at, uint64_t bytes, uint64_t slots)
+{
+    uint64_t window = at->limits.window_messages, free_slots = (uint64_t)at->free_slots;
+    uint64_t round_trips = slots && slots >= free_slots ? 1 + (slots - free_slots) / (window ? window : 1) : 0;
+    return (double)bytes / fmin(at->speed.bytes_per_s, FASTEST_BYTES_PER_S) +
+           (double)round_trips * to_seconds(at->speed.round_trip);
+}
+
 /* What `follower` waits, if the large messages from `large` on go first. */
 static double wait_behind_s(const struct situation *at, const struct queue_entry *large,
                             const struct queue_entry *follower)
@@ -74,10 +78,7 @@ static double wait_behind_s(const struct situation *at, const struct queue_entry
         gain(&ahead, (struct tally){1, large->bytes});
         slots += large->needs_slot;
     }
-    uint64_t window = at->limits.window_messages, free_slots = (uint64_t)at->free_slots;
-    uint64_t round_trips = slots && slots >= free_slots ? 1 + (slots - free_slots) / (window ? window : 1) : 0;
-    return (double)ahead.bytes / fmin(at->speed.bytes_per_s, FASTEST_BYTES_PER_S) +
-           (double)round_trips * to_seconds(at->speed.round_trip);
+    return time_to_send_s(at, ahead.bytes, slots);
 }
 
 static instant_t patience_ends(const struct situation *at, const struct queue_entry *large)

@@ -5,6 +5,12 @@
 #include "sched/policy.h"
 #include "sched/queue.h"
 
+/* A shorter wait is not worth a change of order: any message can meet Linux's delayed ACK of 40 ms. */
+#define BRIEF_WAIT (50 * MILLISECOND)
+/* However fast a link looks, it is not idle if it leaves a message waiting this long. That leaves room for a client
+ * that has to share its processor. */
+#define PATIENCE (250 * MILLISECOND)
+
 /* Why a large message is not being sent. */
 enum wait_reason {
     WAIT_NONE,
@@ -45,6 +51,9 @@ struct choice {
     struct queue_entry *small; /* what goes otherwise, or NULL */
     instant_t until;           /* choose again then at the latest */
 };
+
+/* How long the link should take for so many bytes, of which so many messages need a slot. */
+double time_to_send_s(const struct situation *at, uint64_t bytes, uint64_t slots);
 
 /* The large lane must not be empty. */
 struct choice choose(const struct situation *situation);

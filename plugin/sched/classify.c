@@ -34,5 +34,6 @@ struct message_class classify(const struct class_rules *rules, const char *topic
         .lane = large ? LANE_LARGE : LANE_SMALL,
         .urgent = urgent,
         .latest_only = filters_match(&rules->latest_only, topic),
+        .keep_newest = filters_match(&rules->keep_newest, topic),
     };
 }

@@ -10,7 +10,7 @@
 
 struct class_rules {
     uint64_t threshold_bytes;
-    struct text_list urgent, bulk, keep_order, latest_only;
+    struct text_list urgent, bulk, keep_order, latest_only, keep_newest;
 };
 
 /* What ties a message to earlier ones, for sessions and bridges alike: its topic; if it is `grouped`, its publisher's
@@ -25,8 +25,9 @@ struct message_class {
     struct order_key key;
     uint32_t bytes;
     enum lane lane;
-    bool urgent;
+    bool urgent; /* Its lane is the small one, where it is counted too */
     bool latest_only;
+    bool keep_newest;
 };
 
 uint64_t order_hash(const char *name);

@@ -45,5 +45,6 @@ const struct option sched_options[] = {
     {"bulk", &option_filters, AT(rules.bulk), .fallback = NULL},
     {"keep_order", &option_filters, AT(rules.keep_order), .words = always_in_order},
     {"latest_only", &option_filters, AT(rules.latest_only), .fallback = NULL},
+    {"keep_newest", &option_filters, AT(rules.keep_newest), .fallback = NULL},
     {.name = NULL},
 };

@@ -11,8 +11,6 @@
 #define HASH_INITIAL_NUM_BUCKETS 4U
 #define HASH_INITIAL_NUM_BUCKETS_LOG2 2U
 
-/* What a small message costs the link beyond its payload, roughly: it lets empty ones earn a large one its turn. */
-#define HEADER_BYTES 32
 /* malloc's share of a block, and a chain's of its table. */
 #define BLOCK_BYTES 24
 
@@ -27,7 +25,8 @@ struct chain {
     uint64_t key;
 };
 
-/* One link for each tie that the message has. If it may pass others, a `struct ready` follows them. */
+/* One link for each tie that the message has. If it may pass others, a `struct ready` follows them, and under
+ * keep_newest a `struct aged` comes last. */
 struct ties {
     struct queue_entry *entry;
     struct link links[];
@@ -35,6 +34,11 @@ struct ties {
 
 struct ready {
     struct heap_node node;
+    struct queue_entry *entry;
+};
+
+struct aged {
+    struct aged *prev, *next;
     struct queue_entry *entry;
 };
 
@@ -50,12 +54,15 @@ static bool may_pass(const struct queue_entry *entry)
 
 static struct heap *ready_heap(struct queue *queue, const struct queue_entry *entry)
 {
+    if (entry->urgent)
+        return &queue->ready_urgent[entry->needs_slot];
     return entry->lane == LANE_SMALL ? &queue->ready[entry->needs_slot] : &queue->ready_large_qos0;
 }
 
 static size_t ties_bytes(const struct queue_entry *entry)
 {
-    return sizeof(struct ties) + tie_count(entry) * sizeof(struct link) + (may_pass(entry) ? sizeof(struct ready) : 0);
+    return sizeof(struct ties) + tie_count(entry) * sizeof(struct link) + (may_pass(entry) ? sizeof(struct ready) : 0) +
+           (entry->keep_newest ? sizeof(struct aged) : 0);
 }
 
 static void *allocate(struct queue *queue, size_t bytes)
@@ -76,6 +83,11 @@ static void release(struct queue *queue, void *block, size_t bytes)
 static struct ready *ready_of(const struct queue_entry *entry)
 {
     return (struct ready *)(void *)&entry->ties->links[tie_count(entry)];
+}
+
+static struct aged *aged_of(const struct queue_entry *entry)
+{
+    return (struct aged *)(void *)((char *)entry->ties + ties_bytes(entry)) - 1;
 }
 
 static struct queue_entry *owner_of(struct link *link, enum tie tie)
@@ -215,7 +227,9 @@ static bool follows_a_chain(const struct queue *queue, const struct queue_entry 
 static struct queue_entry *place_to_take(const struct queue_entry *entry)
 {
     struct queue_entry *before = owner_of(entry->ties->links[TIE_TOPIC].prev, TIE_TOPIC);
-    return entry->lane == before->lane && !entry->is_will && !entry->keep_order ? before : NULL;
+    return entry->lane == before->lane && entry->urgent == before->urgent && !entry->is_will && !entry->keep_order
+               ? before
+               : NULL;
 }
 
 struct queue_entry *queue_superseded(const struct queue *queue, const struct message_class *class)
@@ -236,9 +250,12 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
         .needs_slot = arrival->needs_slot,
         .is_will = arrival->is_will,
         .keep_order = class->key.grouped,
+        .urgent = class->urgent,
+        .keep_newest = class->keep_newest,
     };
 
-    if (class->lane == LANE_SMALL && !class->latest_only && !follows_a_chain(queue, entry, class->key)) {
+    if (class->lane == LANE_SMALL && !class->latest_only && !class->urgent && !class->keep_newest &&
+        !follows_a_chain(queue, entry, class->key)) {
         DL_APPEND(queue->plain, entry);
     } else if (!tie_up(queue, entry, class->key, false)) {
         return false;
@@ -253,7 +270,12 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
             DL_APPEND(*list, entry);
         update_ready(queue, entry);
     }
+    if (entry->keep_newest) {
+        aged_of(entry)->entry = entry;
+        DL_APPEND(queue->expendable[entry->urgent][entry->needs_slot], aged_of(entry));
+    }
     entry->waiting = true;
+    queue->urgent_messages += entry->urgent;
     queue->last_sequence++;
     queue->qos0_messages += !entry->needs_slot;
     queue->load[entry->lane].messages++;
@@ -262,16 +284,27 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
 }
 
 /* A plain message is older than any chain that it could be in, so they join at the front, newest first. */
-void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry))
+bool queue_tie_all(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry))
 {
-    if (queue->qos0_messages == 0 || !queue->plain || !queue->plain->needs_slot)
-        return;
     while (queue->plain && tie_up(queue, queue->plain->prev, key_of(queue->plain->prev), true)) {
         struct queue_entry *entry = queue->plain->prev;
         DL_DELETE(queue->plain, entry);
         DL_PREPEND(queue->tied, entry);
         update_ready(queue, entry);
     }
+    return !queue->plain;
+}
+
+void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry))
+{
+    if (queue->qos0_messages > 0 && queue->plain && queue->plain->needs_slot)
+        queue_tie_all(queue, key_of);
+}
+
+struct queue_entry *queue_expendable(const struct queue *queue, bool urgent, bool needs_slot)
+{
+    const struct aged *oldest = queue->expendable[urgent][needs_slot];
+    return oldest ? oldest->entry : NULL;
 }
 
 static struct queue_entry *older(struct queue_entry *entry, const struct heap *ready)
@@ -279,6 +312,17 @@ static struct queue_entry *older(struct queue_entry *entry, const struct heap *r
     if (!ready->least || (entry && entry->sequence < ready->least->key))
         return entry;
     return container_of(ready->least, struct ready, node)->entry;
+}
+
+struct queue_entry *queue_next_urgent(const struct queue *queue, bool slot_free)
+{
+    struct queue_entry *entry = older(NULL, &queue->ready_urgent[false]);
+    return slot_free ? older(entry, &queue->ready_urgent[true]) : entry;
+}
+
+struct queue_entry *queue_first_small(const struct queue *queue)
+{
+    return older(older(queue_next_small(queue, true), &queue->ready_urgent[false]), &queue->ready_urgent[true]);
 }
 
 /* Plain messages are in no chain, so they keep their order only because nothing newer passes them. */
@@ -320,7 +364,7 @@ void queue_take(struct queue *queue, struct queue_entry *entry)
         queue->sequence_at_last_large = queue->last_sequence;
     } else if (entry->lane == LANE_LARGE) {
         queue->large->was_passed = true;
-    } else if (queue->large) {
+    } else if (queue->large && !entry->urgent) {
         queue->small_bytes_since_large += entry->bytes + HEADER_BYTES;
     }
     queue_remove(queue, entry);
@@ -334,8 +378,11 @@ void queue_remove(struct queue *queue, struct queue_entry *entry)
         DL_DELETE(queue->tied, entry);
     else
         DL_DELETE(queue->plain, entry);
+    if (entry->keep_newest)
+        DL_DELETE(queue->expendable[entry->urgent][entry->needs_slot], aged_of(entry));
     if (entry->ties)
         untie(queue, entry);
+    queue->urgent_messages -= entry->urgent;
     entry->waiting = false;
     queue->qos0_messages -= !entry->needs_slot;
     queue->load[entry->lane].messages--;
@@ -344,6 +391,6 @@ void queue_remove(struct queue *queue, struct queue_entry *entry)
 
 instant_t queue_oldest(const struct queue *queue, enum lane lane)
 {
-    const struct queue_entry *entry = lane == LANE_LARGE ? queue->large : queue_next_small(queue, true);
+    const struct queue_entry *entry = lane == LANE_LARGE ? queue->large : queue_first_small(queue);
     return entry ? entry->queued_at : NEVER;
 }

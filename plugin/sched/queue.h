@@ -10,7 +10,9 @@
  *     chains:    cam: L1 s3            when L1 leaves, s3 moves to `ready`, ahead of L4
  *                map: L4
  *
- * Only a message that may be overtaken starts a chain, so small messages to a healthy subscriber cost one list
+ * Urgent messages are small ones with a turn of their own, and are always in chains.
+ *
+ * Of the others only one that may be overtaken starts a chain, so small messages to a healthy subscriber cost one list
  * operation each. Every operation takes constant or logarithmic time.
  */
 #pragma once
@@ -18,6 +20,9 @@
 #include "base/heap.h"
 #include "base/time.h"
 #include "sched/classify.h"
+
+/* What a small message costs the link beyond its payload, roughly: it lets empty ones earn a large one its turn. */
+#define HEADER_BYTES 32
 
 enum tie {
     TIE_TOPIC,
@@ -37,6 +42,8 @@ struct queue_entry {
     bool needs_slot : 1; /* QoS 1 or 2 */
     bool is_will : 1;
     bool keep_order : 1;
+    bool urgent : 1;
+    bool keep_newest : 1;
     bool waiting : 1;
     bool was_passed : 1;        /* at the head of the large lane */
     unsigned leads : TIE_COUNT; /* a bit for each chain in which it is first */
@@ -48,10 +55,12 @@ struct queue {
     struct queue_entry *tied; /* the other small messages, roughly in the order in which they will leave */
     struct queue_entry *large;
     struct heap ready[2]; /* tied small messages whose turn has come, by needs_slot */
+    struct heap ready_urgent[2];
     struct heap ready_large_qos0;
+    struct aged *expendable[2][2]; /* under keep_newest, oldest first; by urgent and needs_slot */
     struct chain *chains[TIE_COUNT];
     struct tally load[LANE_COUNT];
-    uint64_t qos0_messages;
+    uint64_t qos0_messages, urgent_messages;
     size_t *tie_bytes; /* If set, it is charged what ties and chains take */
     int64_t last_sequence;
     int64_t sequence_at_last_large;
@@ -78,7 +87,16 @@ bool queue_push(struct queue *queue, struct queue_entry *entry, const struct que
 /* Call when the window is full: QoS 0 on other topics need not wait for a slot. */
 void queue_let_qos0_pass(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry));
 
-/* The oldest small message that can leave now, or NULL. */
+/* Call before pushing an urgent message that may be tied to a plain one. Returns false if out of memory. */
+bool queue_tie_all(struct queue *queue, struct order_key (*key_of)(struct queue_entry *entry));
+
+/* The oldest waiting message of this kind under keep_newest, or NULL. */
+struct queue_entry *queue_expendable(const struct queue *queue, bool urgent, bool needs_slot);
+
+/* The oldest urgent message that can leave now, or NULL. */
+struct queue_entry *queue_next_urgent(const struct queue *queue, bool slot_free);
+
+/* The oldest of the other small messages that can leave now, or NULL. */
 struct queue_entry *queue_next_small(const struct queue *queue, bool slot_free);
 
 /* The head of the large lane, or NULL if it must follow a small message or there is none. */
@@ -105,6 +123,9 @@ void queue_take(struct queue *queue, struct queue_entry *entry);
 
 /* Takes out any waiting message. */
 void queue_remove(struct queue *queue, struct queue_entry *entry);
+
+/* The oldest small message whose turn has come, urgent or not; or NULL. */
+struct queue_entry *queue_first_small(const struct queue *queue);
 
 /* When the longest-waiting message of a lane's front arrived; NEVER if none can be told. */
 instant_t queue_oldest(const struct queue *queue, enum lane lane);

@@ -143,7 +143,8 @@ uint64_t spool_used_bytes(const struct spool *spool)
 
 uint64_t spool_room_bytes(const struct spool *spool)
 {
-    return spool->failure ? 0 : spool->limit_bytes - least(spool_used_bytes(spool), spool->limit_bytes);
+    return spool->failure ? 0
+                          : spool->limit_bytes - least(spool_used_bytes(spool) + spool->kept_bytes, spool->limit_bytes);
 }
 
 /* A dead page is not free until its hole is punched, or the hole could land on its next contents. */

@@ -55,6 +55,7 @@ struct spool {
     void *context;
     uint64_t limit_bytes, batch_bytes;
     uint64_t journal_bytes; /* Another file's share of the limit */
+    uint64_t kept_bytes;    /* Of the limit, not to be used yet */
     uint32_t charged_pages; /* Written, or claimed by a buffer */
     uint32_t first_dead, last_dead;
     bool keeps_dead; /* Another process is reading the file, as it was when this was set */

@@ -66,6 +66,9 @@ void snapshot_count_subscriber(struct snapshot *snapshot, const struct subscribe
 {
     struct broker_figures *broker = &snapshot->broker;
 
+    if (subscriber->online)
+        broker->urgent.oldest_wait_seconds =
+            fmax(broker->urgent.oldest_wait_seconds, subscriber->urgent.oldest_wait_seconds);
     broker->held_messages += subscriber->held_messages;
     broker->held_bytes += subscriber->held_bytes;
     for (int lane = 0; lane < LANE_COUNT && subscriber->online; lane++) {

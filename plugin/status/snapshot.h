@@ -26,6 +26,7 @@ struct subscriber_figures {
     bool online, congested, stalled, probing;
     bool paused; /* As a publisher */
     struct lane_figures lanes[LANE_COUNT];
+    struct lane_figures urgent; /* The part of the small lane that is */
     uint64_t held_messages, held_bytes;
     uint64_t discarded[DISCARD_REASON_COUNT];
     double round_trip_seconds, calm_round_trip_seconds, rate_bytes_per_second;
@@ -50,6 +51,7 @@ struct broker_figures {
     uint64_t subscribers, online, congested;
     uint64_t waiting_messages, waiting_bytes, held_messages, held_bytes;
     struct lane_figures lanes[LANE_COUNT]; /* The oldest wait is among online subscribers */
+    struct lane_figures urgent;
     uint64_t discarded_messages, discarded[DISCARD_REASON_COUNT];
     uint64_t lost_messages, late_messages;
     struct wait_histogram waits[LANE_COUNT];

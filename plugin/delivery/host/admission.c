@@ -3,6 +3,7 @@
 
 #include "delivery/host/delivery.h"
 #include "delivery/host/parking.h"
+#include "delivery/host/way.h"
 #include "link/host/measure.h"
 #include "memory/host/memory.h"
 
@@ -45,7 +46,8 @@ static bool keeps_up_with_stock(const struct session *session)
     return session->online && now - session->delivery->sent_at < BURST_GRACE && now - oldest < BURST_GRACE + stock_time;
 }
 
-static enum account account_for(const struct session *session, const struct mosquitto_entry_info *info, bool replaces)
+static enum account account_for(struct session *session, const struct message_class *class,
+                                const struct mosquitto_entry_info *info, bool replaces)
 {
     if (info->sent)
         return ACCOUNT_WINDOW;
@@ -53,11 +55,44 @@ static enum account account_for(const struct session *session, const struct mosq
                                   MOST_RETAINED_SETS * session->lanes->memory->retained_messages)
         return ACCOUNT_RETAINED;
     struct session_limits limits = session_limits(session);
-    enum account account = allowance_place(&session->sched->allowance, &limits, info->qos > 0);
+    enum account account = allowance_place_for(&session->sched->allowance, &limits, info->qos > 0, class->urgent);
     /* What was stored was accepted once, and a replacement takes no more room. */
     if (account == ACCOUNT_REFUSED && (info->restored || replaces || (info->qos == 0 && keeps_up_with_stock(session))))
-        return info->qos > 0 ? ACCOUNT_QUEUE : ACCOUNT_QUEUE_QOS0;
-    return account;
+        return allowance_queue(info->qos > 0, class->urgent);
+    if (account != ACCOUNT_REFUSED || !way_in_queue(session, class, info->qos > 0))
+        return account;
+    account = allowance_place_for(&session->sched->allowance, &limits, info->qos > 0, class->urgent);
+    return account == ACCOUNT_REFUSED ? allowance_queue(info->qos > 0, class->urgent) : account;
+}
+
+static bool finds_room(struct session *session, const struct message_class *class,
+                       const struct mosquitto_entry_info *info)
+{
+    bool may_make_way = class->urgent || session->sched->keep_newest.messages > 0;
+    enum backlog_outlook outlook = may_make_way ? backlog_outlook(session, info) : BACKLOG_HAS_ROOM;
+    if (outlook != BACKLOG_HAS_ROOM && way_in_memory(session, class, outlook == BACKLOG_LOSES) &&
+        memory_has_reserve(session->lanes->memory))
+        return true;
+    return backlog_allows(session, info);
+}
+
+static void count_kinds(struct session *session, const struct queue_entry *queued, bool waits)
+{
+    void (*change)(struct tally *, struct tally) = waits ? gain : lose;
+    struct tally one = {1, queued->bytes};
+    if (queued->urgent) {
+        change(&session->sched->urgent, one);
+        change(&session->lanes->delivery->urgent_waiting, one);
+    }
+    if (queued->keep_newest)
+        change(&session->sched->keep_newest, one);
+}
+
+void admission_forget_kinds(struct session *session, struct tally urgent, struct tally keep_newest)
+{
+    lose(&session->sched->urgent, urgent);
+    lose(&session->lanes->delivery->urgent_waiting, urgent);
+    lose(&session->sched->keep_newest, keep_newest);
 }
 
 static struct queue_entry *superseded_by(const struct queue *queue, const struct message_class *class,
@@ -108,18 +143,19 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
         if (lanes->per_delivery.modules[i]->forbids && lanes->per_delivery.modules[i]->forbids(info))
             return refuse(session, info, DISCARD_DENIED);
 
-    bool parks = !info->sent && parking_is_ahead(session, class, info);
+    entry->own_line = !info->sent && parking_claim_own_line(session, class, info);
+    bool parks = !info->sent && parking_is_ahead(session, class, info, entry->own_line);
     struct queue_entry *replaced =
         superseded_by(parks ? &session->parking->aside : &session->sched->queue, class, info);
-    enum account account = account_for(session, info, replaced != NULL);
+    enum account account = account_for(session, class, info, replaced != NULL);
     if (account == ACCOUNT_REFUSED)
         return refuse(session, info, DISCARD_QUEUE_FULL);
-    if (!replaced && !backlog_allows(session, info))
+    if (!replaced && !finds_room(session, class, info))
         return refuse(session, info, DISCARD_OVERFLOW);
     struct queue_arrival arrival = {class, lanes->now, .needs_slot = info->qos > 0, .is_will = info->is_will};
     entry->latest_only = class->latest_only && !class->key.grouped;
     if (parks ? !parking_push(session, entry, &arrival, replaced)
-              : !info->sent && !queue_push(&session->sched->queue, &entry->queued, &arrival, replaced))
+              : !info->sent && !session_enqueue(session, entry, &arrival, replaced))
         return refuse(session, info, DISCARD_NO_MEMORY);
     charge(session, entry, account, admission_charge_for(info->msg, account));
     entry->at_most_once = info->qos == 0;
@@ -130,6 +166,7 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
         return true;
 
     gain(&lanes->delivery->waiting[class->lane], (struct tally){1, class->bytes});
+    count_kinds(session, &entry->queued, true);
     if (class->lane == LANE_LARGE)
         measure_saw_large(session);
     else
@@ -156,12 +193,18 @@ void admission_start_sending(struct session *session, struct entry *entry)
 {
     struct lanes *lanes = session->lanes;
     struct queue_entry *queued = &entry->queued;
+    urgency_sent(&session->sched->urgency, &session->sched->queue, queued, lanes->now);
     queue_take(&session->sched->queue, queued);
+    count_kinds(session, queued, false);
     session->delivery->sent_at = lanes->now;
     struct tally one = {1, queued->bytes};
     lose(&lanes->delivery->waiting[queued->lane], one);
     gain(&session->counters.sent[queued->lane], one);
     gain(&lanes->counters.sent[queued->lane], one);
+    if (queued->urgent) {
+        gain(&session->sched->urgent_sent, one);
+        gain(&lanes->delivery->urgent_sent, one);
+    }
     wait_histogram_add(&lanes->delivery->waits[queued->lane], lanes->now - queued->queued_at);
     if (queued->needs_slot && entry->account != ACCOUNT_WINDOW) {
         refund(session, entry);
@@ -184,8 +227,11 @@ void admission_removed(void *context, void *removed, enum mosquitto_entry_end en
         else
             queue_remove(&session->sched->queue, &entry->queued);
         lose(&session->lanes->delivery->waiting[entry->queued.lane], (struct tally){1, entry->queued.bytes});
+        count_kinds(session, &entry->queued, false);
         /* Others may have waited for it. */
         mosquitto_client_wake(session->client);
+    } else {
+        session->sched->urgency.in_flight -= entry->queued.urgent && entry->queued.needs_slot;
     }
     refund(session, entry);
     backlog_remove(session, entry, end);

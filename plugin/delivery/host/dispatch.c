@@ -1,4 +1,6 @@
 /* Chooses what a session is sent next. */
+#include <string.h>
+
 #include "delivery/host/delivery.h"
 #include "memory/host/memory.h"
 #include "site/host/pacing.h"
@@ -31,12 +33,6 @@ static bool is_being_fetched(struct session *session, const struct queue_entry *
     return message->paged && payloads_prepare(session, message) == CACHE_NOT_YET;
 }
 
-static struct order_key key_of(struct queue_entry *queued)
-{
-    const struct mosquitto_base_msg *msg = queued_message(queued);
-    return (struct order_key){order_hash(msg->topic), order_hash(msg->source_id), queued->keep_order};
-}
-
 /* When a message expires, on our clock. Mosquitto counts it in whole seconds of the calendar. */
 static instant_t expires_at(struct queue_entry *queued, instant_t now)
 {
@@ -63,9 +59,9 @@ static void let_qos0_pass(struct session *session)
     struct queue *queue = &session->sched->queue;
     instant_t now = session->lanes->now;
     struct queue_entry *oldest;
-    while (queue->qos0_messages && (oldest = queue_next_small(queue, true)) && expires_at(oldest, now) <= now)
+    while (queue->qos0_messages && (oldest = queue_first_small(queue)) && expires_at(oldest, now) <= now)
         session_discard(session, oldest, DISCARD_EXPIRED);
-    queue_let_qos0_pass(queue, key_of);
+    queue_let_qos0_pass(queue, queued_key);
 }
 
 /* Its share of the link, while neighbours at its site have large messages too. */
@@ -78,28 +74,43 @@ static struct link_speed speed_of(struct session *session)
     return speed;
 }
 
-static struct queue_entry *choose_between_lanes(struct session *session, int free_slots, instant_t expiry)
+static uint32_t kept_slots(const struct session *session)
 {
-    measure_check_probe(session);
-    bool queueing = session->lanes->now < session->delivery->link_clear_at;
+    return session->lanes->sched->options.rules.urgent.count ? urgent_slots(session_limits(session).window_messages)
+                                                             : 0;
+}
+
+/* As the messages that are not urgent find it, with so many slots. It leaves out what only large ones care about. */
+static struct situation situation_of(struct session *session, int free_slots, bool needs_speed)
+{
     struct situation situation = {
         .queue = &session->sched->queue,
         .allowance = &session->sched->allowance,
         .limits = session_limits(session),
         .link = &session->link->estimate,
-        .speed = queue_may_reorder(&session->sched->queue) ? speed_of(session) : (struct link_speed){0},
+        .speed = needs_speed ? speed_of(session) : (struct link_speed){0},
         .connected_at = session->link->connected_at,
-        .large_sent_at = session->link->large_sent_at,
-        .first_ack_awaited = session->link->last_large.entry && !session->link->has_acked,
         .settings = session->sched->settings,
-        .small_per_s = admission_small_per_s(session),
         .free_slots = free_slots,
-        .large_in_socket = !measure_socket_clear(session) || queueing,
-        /* Holding must not be what fills memory. */
-        .released_through = memory_is_full(session->lanes->memory) ? INT64_MAX : session->delivery->released_through,
-        .probe_awaited_until = measure_awaited_until(session),
         .now = session->lanes->now,
     };
+    situation.limits.window_messages -= kept_slots(session);
+    return situation;
+}
+
+static struct queue_entry *choose_between_lanes(struct session *session, int free_slots, instant_t expiry)
+{
+    measure_check_probe(session);
+    bool queueing = session->lanes->now < session->delivery->link_clear_at;
+    struct situation situation = situation_of(session, free_slots, queue_may_reorder(&session->sched->queue));
+    situation.large_sent_at = session->link->large_sent_at;
+    situation.first_ack_awaited = session->link->last_large.entry && !session->link->has_acked;
+    situation.small_per_s = admission_small_per_s(session);
+    situation.large_in_socket = !measure_socket_clear(session) || queueing;
+    /* Holding must not be what fills memory. */
+    situation.released_through =
+        memory_is_full(session->lanes->memory) ? INT64_MAX : session->delivery->released_through;
+    situation.probe_awaited_until = measure_awaited_until(session);
     struct choice choice = choose(&situation);
     struct queue_entry *large = choice.large;
     if (queueing)
@@ -126,6 +137,44 @@ static struct queue_entry *choose_between_lanes(struct session *session, int fre
     return choice.small;
 }
 
+static struct queue_entry *if_at_hand(struct session *session, struct queue_entry *queued)
+{
+    return queued && queued->lane == LANE_SMALL && is_being_fetched(session, queued) ? NULL : queued;
+}
+
+static struct queue_entry *next_ordinary(struct session *session, int free_slots, instant_t expiry)
+{
+    const struct queue *queue = &session->sched->queue;
+    if (session->clearance >= CLEAR_URGENT)
+        return NULL;
+    bool has_large = queue->large && session->clearance == CLEAR_ALL;
+    return if_at_hand(session, has_large ? choose_between_lanes(session, free_slots, expiry)
+                                         : queue_next_small(queue, free_slots > 0));
+}
+
+static struct queue_entry *next_beside(struct session *session, struct queue_entry *urgent, int other_slots,
+                                       instant_t expiry)
+{
+    if (session->sched->urgent.messages == session_waiting(session).messages)
+        return urgent;
+    struct situation situation = situation_of(session, other_slots, session->clearance == CLEAR_ALL);
+    instant_t until = NEVER;
+    enum urgent_turn turn = urgency_turn(&session->sched->urgency, &situation, urgent, &until);
+    if (turn == URGENT_GOES)
+        return urgent;
+    /* Slots come free one at a time, so the large lane must not leave the last to the small one. */
+    struct queue_entry *other =
+        next_ordinary(session, other_slots + (turn == URGENT_YIELDS && other_slots == 1), expiry);
+    if (turn == URGENT_YIELDS)
+        return other ? other : urgent;
+    if (other)
+        return other->sequence < urgent->sequence || other->lane == LANE_LARGE ? other : urgent;
+    if (dispatch_is_holding(session))
+        return urgent;
+    timer_set_by(&session->lanes->timers, &session->delivery->decision_timer, until);
+    return NULL;
+}
+
 void *dispatch_next(void *context, int free_slots)
 {
     struct session *session = context;
@@ -135,15 +184,20 @@ void *dispatch_next(void *context, int free_slots)
         if (senders->modules[i]->send && senders->modules[i]->send(session))
             return NULL;
     instant_t expiry = discard_expired_large(session);
-    if (free_slots == 0)
+    const struct queue *queue = &session->sched->queue;
+    int other_slots = urgency_other_slots(&session->sched->urgency, kept_slots(session), free_slots);
+    if (other_slots == 0)
         let_qos0_pass(session);
-    struct queue_entry *chosen = queue_next_small(&session->sched->queue, free_slots > 0);
-    if (measure_send_probe(session, free_slots, session->sched->queue.large != NULL))
+    struct queue_entry *urgent = if_at_hand(session, queue_next_urgent(queue, free_slots > 0));
+    if (session->clearance == CLEAR_NOTHING ||
+        (!urgent && measure_send_probe(session, other_slots, queue->large != NULL)))
         return NULL;
-    if (session->sched->queue.large)
-        chosen = choose_between_lanes(session, free_slots, expiry);
-    if (!chosen || (chosen->lane == LANE_SMALL && is_being_fetched(session, chosen)))
+    struct queue_entry *chosen =
+        urgent ? next_beside(session, urgent, other_slots, expiry) : next_ordinary(session, other_slots, expiry);
+    if (!chosen)
         return NULL;
+    if (session->tap)
+        session->handed_bytes += chosen->bytes + strlen(queued_message(chosen)->topic);
     admission_start_sending(session, entry_of(chosen));
     measure_sent(session, (struct sent_message){entry_of(chosen), chosen->bytes}, chosen->lane, chosen->needs_slot);
     return entry_of(chosen);

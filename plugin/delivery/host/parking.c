@@ -12,6 +12,8 @@
 #define LONGEST_COPY_BYTES (64 * KILOBYTE)
 /* Shared messages stay in the store, once, until their records take this part of the budget. */
 #define SHARED_RECORDS_PART 4
+/* Messages under keep_newest make way by whole runs, so a run holds no more than this part of them. */
+#define NEWEST_RUN_PART 32
 /* About 10 ms of work, and twice what Mosquitto queues in a turn. */
 #define MOST_PARKED_AT_ONCE 32768
 
@@ -31,11 +33,52 @@ static bool stays_in_ram(const struct parking_part *part, const struct message_c
     return class->latest_only && !class->key.grouped && !is_will && part->latest_only == 0;
 }
 
+static enum line line_for(bool own_line, bool urgent)
+{
+    return !own_line ? LINE_MAIN : urgent ? LINE_URGENT : LINE_NEWEST;
+}
+
+static enum line line_of(const struct entry *entry)
+{
+    return line_for(entry->own_line, entry->queued.urgent);
+}
+
+static bool is_used(const struct parking_part *part, enum line line)
+{
+    return part->lines[line] || part->arrived_for[line] > 0;
+}
+
+/* A cursor skips a retained message that has been replaced, but any other must come before what is published later. */
+static bool follows_a_cursor(const struct session *session, const struct mosquitto_entry_info *info)
+{
+    if (session->parking->cursors == 0 || (session->parking->walking && info->on_subscribe))
+        return false;
+    return !info->msg->retain && mosquitto_client_retained(session->client, info->msg->topic);
+}
+
+bool parking_claim_own_line(struct session *session, const struct message_class *class,
+                            const struct mosquitto_entry_info *info)
+{
+    uint64_t *strays = &session->sched->stray_topics, bit = UINT64_C(1) << class->key.topic % 64;
+    if (*strays && session_waiting(session).messages == 0)
+        *strays = 0;
+    if (!(class->urgent || class->keep_newest) || class->key.grouped)
+        return false;
+    if (info->is_will || follows_a_cursor(session, info))
+        *strays |= bit;
+    return !(*strays & bit);
+}
+
 bool parking_is_ahead(const struct session *session, const struct message_class *class,
-                      const struct mosquitto_entry_info *info)
+                      const struct mosquitto_entry_info *info, bool own_line)
 {
     const struct parking_part *part = session->parking;
-    return (part->runs || part->arrived) && !(part->walking && info->on_subscribe) &&
+    if (part->walking && info->on_subscribe)
+        return false;
+    if (own_line)
+        return !class->latest_only && is_used(part, line_for(true, class->urgent));
+    bool follows = info->is_will || session->sched->stray_topics;
+    return (is_used(part, LINE_MAIN) || (follows && (is_used(part, LINE_URGENT) || is_used(part, LINE_NEWEST)))) &&
            (part->cursors > 0 || !stays_in_ram(part, class, info->is_will));
 }
 
@@ -43,9 +86,17 @@ void parking_follow(struct session *session, struct entry *entry, const struct q
 {
     const struct message_class *class = arrival->class;
     entry->queued = (struct queue_entry){
-        .queued_at = arrival->now, .bytes = class->bytes, .lane = (uint8_t) class->lane, .is_will = arrival->is_will};
+        .queued_at = arrival->now,
+        .bytes = class->bytes,
+        .lane = (uint8_t) class->lane,
+        .needs_slot = arrival->needs_slot,
+        .is_will = arrival->is_will,
+        .urgent = class->urgent,
+        .keep_newest = class->keep_newest,
+    };
     entry->to_park = true;
     DL_APPEND(session->parking->arrived, &entry->queued);
+    session->parking->arrived_for[line_of(entry)]++;
     session->parking->latest_only += entry->latest_only;
     gain(&session->sched->parked[class->lane], (struct tally){1, class->bytes});
     parking_list(&session->lanes->parking->pending, &session->parking->pending, true);
@@ -73,6 +124,7 @@ void parking_remove(struct session *session, struct entry *entry)
         queue_remove(&session->parking->aside, &entry->queued);
     } else {
         DL_DELETE(session->parking->arrived, &entry->queued);
+        session->parking->arrived_for[line_of(entry)]--;
         session->parking->latest_only -= entry->latest_only;
     }
     lose(&session->sched->parked[entry->queued.lane], (struct tally){1, entry->queued.bytes});
@@ -102,6 +154,11 @@ static uint64_t run_bytes(const struct lanes *lanes)
     return least(most(share_bytes, SHORTEST_RUN_BYTES), LONGEST_RUN_BYTES);
 }
 
+static uint64_t most_expendable(const struct session *session)
+{
+    return most(session->sched->keep_newest.messages / NEWEST_RUN_PART, 2);
+}
+
 /* Decides how the entry is to be parked, and returns the length of its record. */
 static size_t plan(const struct session *session, struct entry *entry)
 {
@@ -122,9 +179,15 @@ static void park(struct parked_run *run, struct entry *entry)
 {
     struct session *session = run->session;
     struct record *record = (struct record *)&run->run.bytes[run->run.length];
-    *record = (struct record){
-        entry->queued.queued_at, 0, entry->account, entry->queued.lane, entry->at_most_once, entry->queued.is_will,
-        entry->latest_only};
+    *record = (struct record){entry->queued.queued_at,  0,
+                              entry->account,           entry->queued.lane,
+                              entry->at_most_once,      entry->queued.is_will,
+                              entry->latest_only,       entry->queued.urgent,
+                              entry->queued.keep_newest};
+    if (run->run.length == 0) {
+        run->next_queued_at = record->queued_at;
+        run->next_follows = record_follows(record);
+    }
     parked_run_count(run, entry, true);
     /* To whoever follows it, it is as good as stored. */
     TELL(session->lanes->per_delivery, removed, session, entry, MOSQ_ENTRY_DROPPED);
@@ -135,16 +198,21 @@ static void park(struct parked_run *run, struct entry *entry)
     run->run.length += record->length;
 }
 
+static bool is_full_of_expendable(const struct parked_run *run)
+{
+    return run->keep_newest == parked_run_load(run).messages && run->keep_newest >= most_expendable(run->session);
+}
+
 static bool park_arrived(struct session *session)
 {
     struct parking_part *part = session->parking;
     while (part->arrived) {
         struct entry *entry = entry_of(part->arrived);
-        struct parked_run *last = part->runs ? part->runs->prev : NULL;
+        struct parked_run *first = part->lines[line_of(entry)], *last = first ? first->prev : NULL;
         size_t bytes = plan(session, entry);
         if (!last || last->cursor || last->run.state != RUN_IN_RAM ||
-            last->run.length + bytes > run_bytes(session->lanes))
-            last = parked_run_new(session, bytes, false);
+            last->run.length + bytes > run_bytes(session->lanes) || is_full_of_expendable(last))
+            last = parked_run_new(session, line_of(entry), bytes, false);
         if (!last || !run_reserve(&session->lanes->memory->runs, &last->run, bytes))
             return false;
         parking_remove(session, entry);
@@ -165,33 +233,66 @@ bool parking_flush(struct parking *parking)
     return true;
 }
 
+/* What one round of parking takes from the queue, for each line. */
+struct haul {
+    struct entry *first; /* The oldest of all */
+    struct entry *firsts[LINE_COUNT];
+    uint64_t bytes[LINE_COUNT];
+};
+
 static bool must_stay(const struct entry *entry)
 {
     return entry->latest_only && !entry->queued.is_will;
 }
 
-/* Parks the newest of the queue as one run, ahead of any others. Returns how many. */
+/* The oldest urgent messages stay, however many others are older. */
+static struct haul pick_newest(struct session *session, uint64_t most_messages)
+{
+    struct haul haul = {0};
+    uint64_t bytes = 0, most_bytes = run_bytes(session->lanes), expendable = 0;
+    uint64_t urgent = session->sched->queue.urgent_messages, keeps = parking_keeps(session);
+    for (struct entry *entry = NULL; most_messages > 0 && bytes < most_bytes && expendable < most_expendable(session) &&
+                                     (entry = mosquitto_entry_neighbour(session->client, entry, false));) {
+        enum line line = line_of(entry);
+        if (must_stay(entry) || (line == LINE_URGENT && urgent <= keeps))
+            continue;
+        size_t record_bytes = plan(session, entry);
+        haul.first = haul.firsts[line] = entry;
+        haul.bytes[line] += record_bytes;
+        bytes += record_bytes;
+        urgent -= line == LINE_URGENT;
+        expendable += entry->queued.keep_newest;
+        most_messages--;
+    }
+    return haul;
+}
+
+/* Parks the newest of the queue as one run for each line, ahead of any others. Returns how many. */
 static uint64_t park_newest(struct session *session, uint64_t most_messages)
 {
-    struct entry *first = NULL;
-    uint64_t count = 0, bytes = 0, most_bytes = run_bytes(session->lanes);
-    for (struct entry *entry = NULL; count < most_messages && bytes < most_bytes &&
-                                     (entry = mosquitto_entry_neighbour(session->client, entry, false));) {
-        if (!must_stay(entry)) {
-            first = entry;
-            count++;
-            bytes += plan(session, entry);
-        }
+    struct haul haul = pick_newest(session, most_messages);
+    struct parked_run *runs[LINE_COUNT] = {0};
+    for (enum line line = 0; line < LINE_COUNT; line++) {
+        if (!haul.firsts[line] || (runs[line] = parked_run_new(session, line, haul.bytes[line], true)))
+            continue;
+        while (line-- > 0)
+            if (runs[line])
+                parked_run_drop(runs[line]);
+        return 0;
     }
-    struct parked_run *run = first ? parked_run_new(session, bytes, true) : NULL;
-    for (struct entry *entry = first, *next; run && entry; entry = next) {
+    uint64_t count = 0;
+    bool reached[LINE_COUNT] = {0};
+    for (struct entry *entry = haul.first, *next; entry; entry = next) {
+        enum line line = line_of(entry);
         next = mosquitto_entry_neighbour(session->client, entry, true);
-        if (!must_stay(entry)) {
+        reached[line] |= entry == haul.firsts[line];
+        if (reached[line] && !must_stay(entry)) {
             queue_remove(&session->sched->queue, &entry->queued);
-            park(run, entry);
+            park(runs[line], entry);
+            count++;
         }
     }
-    return run ? count : 0;
+    return count;
 }
 
 static bool is_followed(const struct session *session)

@@ -11,17 +11,20 @@
 
 static bool has_parked(void *session)
 {
-    return ((struct session *)session)->parking->runs != NULL;
+    return parking_has_runs(((struct session *)session)->parking);
 }
 
 static void clear(void *context, enum mosquitto_entry_end end)
 {
     struct session *session = context;
     uint64_t count = 0;
-    if (session->lanes->parking->shed_from == session)
-        session->lanes->parking->shed_from = NULL;
-    while (session->parking->runs)
-        count += parked_run_drop(session->parking->runs);
+    for (struct parked_run *run = session->parking->has_shed ? session->lanes->parking->orphans : NULL; run;
+         run = run->next)
+        if (run->shed_from == session)
+            run->shed_from = NULL;
+    for (enum line line = 0; line < LINE_COUNT; line++)
+        while (session->parking->lines[line])
+            count += parked_run_drop(session->parking->lines[line]);
     if (count > 0 && end != MOSQ_ENTRY_SHUTDOWN)
         session_count_discards(session, DISCARD_SESSION_ENDED, count);
 }
@@ -48,7 +51,7 @@ static bool turn(struct lanes *lanes)
 {
     struct parking *parking = lanes->parking;
     for (struct parked_run *run; (run = (struct parked_run *)runs_collect(&lanes->memory->runs));) {
-        if (run->session && run == run->session->parking->runs)
+        if (run->session && run == run->session->parking->lines[run->line])
             parking_list(&parking->hungry, &run->session->parking->hungry, true);
         else if (run->session)
             run_unload(&run->run);
@@ -69,21 +72,22 @@ static void retry(struct timer *timer)
 
 static bool on_send(struct session *session)
 {
-    if (session->parking->runs && !session->parking->hungry.prev && unparking_is_due(session))
+    if (parking_has_runs(session->parking) && !session->parking->hungry.prev && unparking_is_due(session))
         parking_list(&session->lanes->parking->hungry, &session->parking->hungry, true);
     return false;
 }
 
 static bool shed(struct session *session, bool qos0_only)
 {
-    for (struct parked_run *run = session->parking->runs; run; run = run->next) {
-        uint64_t count = run->lanes[LANE_SMALL].messages + run->lanes[LANE_LARGE].messages;
-        if (count > 0 && (!qos0_only || run->qos0.messages == count)) {
-            if (run->holds)
-                session->lanes->parking->shed_from = session;
-            session_count_discards(session, DISCARD_OVERFLOW, parked_run_drop(run));
-            mosquitto_client_wake(session->client);
-            return true;
+    static const enum line lines[LINE_COUNT] = {LINE_NEWEST, LINE_MAIN, LINE_URGENT};
+    for (size_t i = 0; i < LINE_COUNT; i++) {
+        for (struct parked_run *run = session->parking->lines[lines[i]]; run; run = run->next) {
+            uint64_t count = parked_run_load(run).messages;
+            if (count > 0 && (!qos0_only || run->qos0.messages == count) &&
+                (!run->urgent.messages || session->lanes->memory->sheds_urgent)) {
+                session_count_discards(session, DISCARD_OVERFLOW, parked_run_shed(run));
+                return true;
+            }
         }
     }
     return false;
@@ -93,8 +97,7 @@ static void on_disconnected(struct session *session)
 {
     parking_list(&session->lanes->parking->crowded, &session->parking->crowded, queued_messages(session) > 0);
     session->lanes->memory->may_park |= queued_messages(session) > 0;
-    if (session->parking->runs)
-        run_unload(&session->parking->runs->run);
+    unparking_unload(session);
 }
 
 static void on_ended(struct session *session)

@@ -7,11 +7,11 @@
 static void unlink_run(struct parked_run *run)
 {
     struct parking_part *part = run->session->parking;
-    DL_DELETE(part->runs, run);
-    run->session->lanes->parking->session_count -= !part->runs;
+    DL_DELETE(part->lines[run->line], run);
+    run->session->lanes->parking->session_count -= !parking_has_runs(part);
 }
 
-struct parked_run *parked_run_new(struct session *session, size_t bytes, bool front)
+struct parked_run *parked_run_new(struct session *session, enum line line, size_t bytes, bool front)
 {
     struct parking_part *part = session->parking;
     struct parked_run *run = calloc(1, sizeof *run);
@@ -22,11 +22,12 @@ struct parked_run *parked_run_new(struct session *session, size_t bytes, bool fr
         return NULL;
     }
     run->session = session;
-    session->lanes->parking->session_count += !part->runs;
+    run->line = (uint8_t)line;
+    session->lanes->parking->session_count += !parking_has_runs(part);
     if (front)
-        DL_PREPEND(part->runs, run);
+        DL_PREPEND(part->lines[line], run);
     else
-        DL_APPEND(part->runs, run);
+        DL_APPEND(part->lines[line], run);
     return run;
 }
 
@@ -40,6 +41,12 @@ void parked_run_count(struct parked_run *run, const struct entry *entry, bool in
     change(&run->session->sched->parked[entry->queued.lane], one);
     if (entry->at_most_once)
         change(&run->qos0, one);
+    if (entry->queued.urgent)
+        change(&run->urgent, one);
+    if (entry->queued.keep_newest) {
+        run->keep_newest += (uint32_t)step;
+        run->keep_newest_bytes += in ? one.bytes : -one.bytes;
+    }
     run->latest_only += (uint32_t)(step * entry->latest_only);
     run->session->parking->latest_only += (uint32_t)(step * entry->latest_only);
     backlog_count_in_ram(run->session->lanes->memory, -step);
@@ -56,7 +63,8 @@ uint64_t parked_run_drop(struct parked_run *run)
         lose(&session->lanes->delivery->waiting[lane], run->lanes[lane]);
         gain(&all, run->lanes[lane]);
     }
-    backlog_forget(session, all, run->qos0);
+    backlog_forget(session, all, run->qos0, run->lanes[LANE_LARGE], run->urgent);
+    admission_forget_kinds(session, run->urgent, (struct tally){run->keep_newest, run->keep_newest_bytes});
     session->parking->latest_only -= run->latest_only;
     session->parking->cursors -= run->cursor != NULL;
     if (run->cursor)
@@ -70,6 +78,14 @@ uint64_t parked_run_drop(struct parked_run *run)
         run_free(&run->run);
     }
     return all.messages;
+}
+
+uint64_t parked_run_shed(struct parked_run *run)
+{
+    run->shed_from = run->session;
+    run->session->parking->has_shed = true;
+    mosquitto_client_wake(run->session->client);
+    return parked_run_drop(run);
 }
 
 #define FOR_EACH_RECORD(run, bytes, record)                                                   \
@@ -87,10 +103,9 @@ bool parking_release_orphans(struct parking *parking)
         return false;
     if (run->run.bytes)
         FOR_EACH_RECORD (run, run->run.bytes, record)
-            mosquitto_parked_release(parking->shed_from ? parking->shed_from->client : NULL, record + 1);
+            mosquitto_parked_release(run->shed_from ? run->shed_from->client : NULL, record + 1);
     DL_DELETE(parking->orphans, run);
     run_free(&run->run);
-    parking->shed_from = NULL;
     parking->lanes->memory->releasing = parking->orphans != NULL;
     /* After the last, shedding may have to go on. */
     return true;
@@ -110,11 +125,10 @@ static int save_run(const struct parked_run *run, void *saver)
     return error;
 }
 
-int parking_save(void *context, void *saver)
+static int save_line(struct session *session, enum line line, void *saver)
 {
-    struct session *session = context;
     int error = MOSQ_ERR_SUCCESS;
-    for (struct parked_run *run = session->parking->runs, *next; run && !error; run = next) {
+    for (struct parked_run *run = session->parking->lines[line], *next; run && !error; run = next) {
         next = run->next;
         error = save_run(run, saver);
         if (session->lanes->memory->saving_last) {
@@ -123,5 +137,13 @@ int parking_save(void *context, void *saver)
             payloads_return_room(session->lanes->memory);
         }
     }
+    return error;
+}
+
+int parking_save(void *session, void *saver)
+{
+    int error = MOSQ_ERR_SUCCESS;
+    for (enum line line = 0; line < LINE_COUNT && !error; line++)
+        error = save_line(session, line, saver);
     return error;
 }

@@ -7,6 +7,8 @@
 #define USUAL_MESSAGE_BYTES 700
 /* Subscribers that are not behind hold at most this part of the budget between them. */
 #define SHARED_PART 16
+/* Of the budget and of the spool, for urgent messages. */
+#define URGENT_PART 16
 /* One round of shedding takes about a millisecond. */
 #define MOST_DISCARDS_AT_ONCE 4096
 /* A backlog gives up this part of itself before the largest is looked for again. */
@@ -25,6 +27,45 @@ static uint64_t share_bytes(const struct memory *memory)
 uint64_t backlog_share_messages(const struct memory *memory)
 {
     return share_bytes(memory) / USUAL_MESSAGE_BYTES;
+}
+
+uint64_t backlog_room_for(struct tally messages)
+{
+    return messages.bytes + messages.messages * USUAL_MESSAGE_BYTES;
+}
+
+static uint64_t urgent_disk_bytes(const struct memory *memory)
+{
+    return memory->lanes->sched->options.rules.urgent.count ? memory->spool->limit_bytes / URGENT_PART : 0;
+}
+
+/* Whatever the spool then takes frees as much RAM. */
+void backlog_keep_room(struct memory *memory)
+{
+    uint64_t bytes = urgent_disk_bytes(memory);
+    memory->spool->kept_bytes = bytes - least(bytes, memory->urgent_bytes);
+}
+
+bool memory_has_reserve(const struct memory *memory)
+{
+    return memory_used(memory) < memory->budget.last_bytes + memory->budget.budget_bytes / URGENT_PART;
+}
+
+/* A class that holds little of a backlog is not to blame for it, and does not pay for it. */
+static bool is_blameless(struct session *session, const struct mosquitto_entry_info *info)
+{
+    const struct memory *memory = session->lanes->memory;
+    const struct memory_part *own = session->memory;
+    const struct message_class *class = class_of(session->lanes, info->msg);
+    if (!class->urgent)
+        return class->lane == LANE_SMALL && memory_used(memory) < memory->budget.last_bytes &&
+               own->backlog_large_bytes > 0 &&
+               own->backlog_bytes - own->backlog_large_bytes + class->bytes < share_bytes(memory);
+    uint64_t ram_bytes = memory->budget.budget_bytes / URGENT_PART, bytes = memory->urgent_bytes + class->bytes;
+    if (bytes <= ram_bytes || own->backlog_urgent_bytes + class->bytes < share_bytes(memory))
+        return memory_has_reserve(memory);
+    return bytes <= ram_bytes + urgent_disk_bytes(memory) && !memory->spool->failure &&
+           memory_used(memory) < memory->budget.last_bytes;
 }
 
 /* A single message is in transit, however large it is. */
@@ -54,17 +95,36 @@ static bool allows_at_last(struct session *session, const struct mosquitto_entry
     return false;
 }
 
+static bool fits_while_offline(const struct session *session, const struct mosquitto_entry_info *info)
+{
+    return session->memory->backlog_bytes + info->msg->payloadlen < share_bytes(session->lanes->memory);
+}
+
+enum backlog_outlook backlog_outlook(struct session *session, const struct mosquitto_entry_info *info)
+{
+    const struct memory *memory = session->lanes->memory;
+    if (!memory_is_full(memory) || info->restored || info->on_subscribe || is_blameless(session, info))
+        return BACKLOG_HAS_ROOM;
+    if (!session->online)
+        return payloads_spools_alone(memory, info->msg) || fits_while_offline(session, info) ? BACKLOG_HAS_ROOM
+                                                                                             : BACKLOG_LOSES;
+    bool large = info->msg->payloadlen > session->lanes->sched->options.rules.threshold_bytes;
+    if (!backlog_is_behind(session) || (!large && memory_used(memory) < memory->budget.full_for_small_bytes))
+        return BACKLOG_HAS_ROOM;
+    return info->qos == 0 || memory->options.overflow == OVERFLOW_DROP ? BACKLOG_LOSES : BACKLOG_PAUSES;
+}
+
 bool backlog_allows(struct session *session, const struct mosquitto_entry_info *info)
 {
     struct memory *memory = session->lanes->memory;
     uint64_t used_bytes = memory_used(memory);
-    if (used_bytes < memory->budget.full_bytes || info->restored)
+    if (used_bytes < memory->budget.full_bytes || info->restored || is_blameless(session, info))
         return true;
     bool behind = backlog_is_behind(session);
     if (info->on_subscribe)
         return used_bytes < memory->budget.last_bytes || !behind;
     if (memory->cannot_spill && !session->online && !payloads_spools_alone(memory, info->msg))
-        return session->memory->backlog_bytes + info->msg->payloadlen < share_bytes(memory);
+        return fits_while_offline(session, info);
     if (!behind)
         return true;
     /* Up to the next mark, shedding is left to pick the largest backlog. A slow disk is no reason to lose anything. */
@@ -87,14 +147,24 @@ void backlog_add(struct session *session, const struct entry *entry)
     memory->backlogged_sessions += session->memory->backlog_count++ == 0;
     session->memory->backlog_bytes += bytes;
     session->memory->backlog_qos0_bytes += entry->at_most_once ? bytes : 0;
+    session->memory->backlog_large_bytes += entry->queued.lane == LANE_LARGE ? bytes : 0;
+    if (entry->queued.urgent) {
+        uint64_t room_bytes = backlog_room_for((struct tally){1, bytes - ENTRY_BYTES});
+        session->memory->backlog_urgent_bytes += room_bytes;
+        memory->urgent_bytes += room_bytes;
+    }
 }
 
-void backlog_forget(struct session *session, struct tally all, struct tally qos0)
+void backlog_forget(struct session *session, struct tally all, struct tally qos0, struct tally large,
+                    struct tally urgent)
 {
     struct memory_part *own = session->memory;
     own->backlog_count -= (uint32_t)all.messages;
     own->backlog_bytes -= all.bytes + backlog_entry_bytes(all.messages);
     own->backlog_qos0_bytes -= qos0.bytes + backlog_entry_bytes(qos0.messages);
+    own->backlog_large_bytes -= large.bytes + backlog_entry_bytes(large.messages);
+    own->backlog_urgent_bytes -= backlog_room_for(urgent);
+    session->lanes->memory->urgent_bytes -= backlog_room_for(urgent);
     session->lanes->memory->backlogged_sessions -= all.messages > 0 && own->backlog_count == 0;
 }
 
@@ -104,7 +174,9 @@ void backlog_remove(struct session *session, const struct entry *entry, enum mos
     struct tally one = {1, mosquitto_entry_message(entry)->payloadlen};
     bool acked = end == MOSQ_ENTRY_DELIVERED && !entry->at_most_once;
     backlog_count_in_ram(memory, -1);
-    backlog_forget(session, one, entry->at_most_once ? one : (struct tally){0});
+    struct tally none = {0};
+    backlog_forget(session, one, entry->at_most_once ? one : none, entry->queued.lane == LANE_LARGE ? one : none,
+                   entry->queued.urgent ? one : none);
     session->memory->acked |= acked;
     if (memory->held)
         pausing_backlog_shrank(session, acked);
@@ -136,17 +208,17 @@ static bool is_above(const struct shedding *shedding, const struct session *sess
 
 static void discard(struct shedding *shedding, struct session *session, struct queue_entry *queued)
 {
-    if (queued->waiting && !(queued->needs_slot && shedding->qos0_only)) {
+    if (queued->waiting && !(queued->needs_slot && shedding->qos0_only) &&
+        (!queued->urgent || shedding->memory->sheds_urgent)) {
         session_discard(session, queued, DISCARD_OVERFLOW);
         shedding->discards++;
     }
 }
 
-/* Large messages go before small ones, and old before new. Returns false if it has no more to give. */
-static bool shed_from(struct shedding *shedding, struct session *session)
+/* Large messages go before small ones, and old before new. */
+static void shed_down_to(struct shedding *shedding, struct session *session, uint64_t target_bytes)
 {
     const struct module_list *modules = &session->lanes->started;
-    uint64_t target_bytes = session->memory->backlog_bytes - session->memory->backlog_bytes / SHED_PART;
     for (struct queue_entry *large = session->sched->queue.large, *next;
          large && is_above(shedding, session, target_bytes); large = next) {
         next = large->next;
@@ -161,6 +233,20 @@ static bool shed_from(struct shedding *shedding, struct session *session)
         while (modules->modules[i]->shed && is_above(shedding, session, target_bytes) &&
                modules->modules[i]->shed(session, shedding->qos0_only))
             shedding->discards++;
+}
+
+/* Urgent messages go last, and only from a backlog that is mostly theirs. Returns false if it has no more to give. */
+static bool shed_from(struct shedding *shedding, struct session *session)
+{
+    uint64_t target_bytes = session->memory->backlog_bytes - session->memory->backlog_bytes / SHED_PART;
+    shed_down_to(shedding, session, target_bytes);
+    struct tally urgent = session->sched->urgent;
+    shedding->memory->sheds_urgent =
+        urgent.bytes + backlog_entry_bytes(urgent.messages) > session->memory->backlog_bytes / 2 &&
+        shedding->memory->urgent_bytes > shedding->memory->budget.budget_bytes / URGENT_PART;
+    if (shedding->memory->sheds_urgent)
+        shed_down_to(shedding, session, target_bytes);
+    shedding->memory->sheds_urgent = false;
     return session->memory->backlog_bytes < target_bytes;
 }
 

@@ -24,6 +24,7 @@ struct memory_part {
 
     /* As a subscriber: its entries, waiting or in flight, each with its payload whether shared or not */
     uint64_t backlog_bytes, backlog_qos0_bytes;
+    uint64_t backlog_large_bytes, backlog_urgent_bytes;
     uint32_t backlog_count;
     uint32_t blocked_publishers;
     struct heap_node shed_order;
@@ -96,8 +97,10 @@ struct memory {
     uint64_t retained_messages; /* How many those are */
     struct retaining retaining;
     uint64_t backlogged_sessions;
-    size_t bridge_bytes;  /* Messages in the bridges' outboxes, and on their way to the journal */
-    size_t packing_bytes; /* What bridges compress with */
+    uint64_t urgent_bytes; /* The room that all sessions' urgent messages take, wherever they lie */
+    bool sheds_urgent;     /* For the modules' `shed`: the session has little else */
+    size_t bridge_bytes;   /* Messages in the bridges' outboxes, and on their way to the journal */
+    size_t packing_bytes;  /* What bridges compress with */
 
     struct payload_list spoolable[2]; /* Long ones, and short ones that had better be parked with their records */
     uint64_t record_bytes;            /* Of heap_bytes: stored messages, their payloads aside */
@@ -156,12 +159,25 @@ struct memory_figures memory_figures(const struct memory *memory);
 
 /* Whether a message may be added to the session. It may pause the publisher. */
 bool backlog_allows(struct session *session, const struct mosquitto_entry_info *info);
+enum backlog_outlook {
+    BACKLOG_HAS_ROOM, /* Or the disk is only slow */
+    BACKLOG_PAUSES,
+    BACKLOG_LOSES,
+};
+/* What that would come to, for want of room in both RAM and spool. */
+enum backlog_outlook backlog_outlook(struct session *session, const struct mosquitto_entry_info *info);
+/* What so many waiting messages take in all, roughly. */
+uint64_t backlog_room_for(struct tally messages);
+/* Whether RAM could take one more message, in place of one that has gone or from the part that is kept for urgent ones.
+ */
+bool memory_has_reserve(const struct memory *memory);
 void backlog_add(struct session *session, const struct entry *entry);
 void backlog_remove(struct session *session, const struct entry *entry, enum mosquitto_entry_end end);
 
 /* Parked entries stay in their session's backlog until they are forgotten, but take no RAM. */
 void backlog_count_in_ram(struct memory *memory, int change);
-void backlog_forget(struct session *session, struct tally all, struct tally qos0);
+void backlog_forget(struct session *session, struct tally all, struct tally qos0, struct tally large,
+                    struct tally urgent);
 /* How many waiting messages each session with a backlog may keep in RAM when memory is short. */
 uint64_t backlog_share_messages(const struct memory *memory);
 

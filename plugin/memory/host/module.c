@@ -115,6 +115,7 @@ static bool turn(struct lanes *lanes)
     if (cache_turn(&memory->spool->cache))
         payloads_wake_readers(memory);
     spool_turn(memory->spool);
+    backlog_keep_room(memory);
     if (memory->smaller_budget_bytes)
         resizing_shrink(memory);
     payloads_spill(memory);

@@ -82,7 +82,8 @@ static void set_blocker(struct memory_part *own, struct session *blocker)
 void pausing_fed(struct session *session, const struct mosquitto_base_msg *message)
 {
     const struct memory *memory = session->lanes->memory;
-    bool large = message->payloadlen > session->lanes->sched->options.rules.threshold_bytes;
+    bool large = message->payloadlen > session->lanes->sched->options.rules.threshold_bytes &&
+                 !class_of(session->lanes, message)->urgent;
     struct session *publisher = publisher_of(message);
     if (!publisher || (!large && memory_used(memory) < memory->budget.full_for_small_bytes))
         return;
@@ -153,7 +154,8 @@ bool pausing_accepts(void *context, const struct mosquitto_base_msg *message)
     publish_end(publisher->lanes);
     pressure_hear(&own->pressure, PRESSURE_PUBLISHES);
     own->refused = message->qos > 0 && own->pressure.state == PRESSURE_REFUSING;
-    if (memory_used(memory) >= memory->budget.last_bytes)
+    if (memory_used(memory) >= memory->budget.last_bytes &&
+        !(memory_has_reserve(memory) && filters_match(&publisher->lanes->sched->options.rules.urgent, message->topic)))
         own->refused |= (message->qos > 0 && pressure_gives_way(&own->pressure)) || would_stay(publisher, message);
     if (!own->refused)
         return true;

@@ -23,6 +23,8 @@ uint64_t backlog_entry_bytes(uint64_t count);
 /* Whether it holds more than its share of the little that is set aside for sessions that keep up. */
 bool backlog_is_behind(const struct session *session);
 bool backlog_any_online_is_behind(const struct lanes *lanes);
+/* Has the spool leave free what urgent messages have not used of their part. */
+void backlog_keep_room(struct memory *memory);
 /* Discards a bounded number of what `overflow` allows, from the largest backlog. Returns whether it did. */
 bool backlog_shed(struct memory *memory);
 

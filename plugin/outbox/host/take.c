@@ -31,6 +31,7 @@ static struct arrival arrival_of(const struct outlet *outlet, const struct mosqu
         .durable = info->qos > 0 && outlet_is_journaled(outlet),
         .vital = class->urgent,
         .grouped = !alone,
+        .keep_newest = class->keep_newest,
     };
 }
 

@@ -15,6 +15,20 @@ const struct message_class *class_of(struct lanes *lanes, const struct mosquitto
     return publish->class;
 }
 
+struct order_key queued_key(struct queue_entry *queued)
+{
+    const struct mosquitto_base_msg *msg = queued_message(queued);
+    return (struct order_key){order_hash(msg->topic), order_hash(msg->source_id), queued->keep_order};
+}
+
+bool session_enqueue(struct session *session, struct entry *entry, const struct queue_arrival *arrival,
+                     struct queue_entry *replaces)
+{
+    struct queue *queue = &session->sched->queue;
+    return (!arrival->class->urgent || entry->own_line || queue_tie_all(queue, queued_key)) &&
+           queue_push(queue, &entry->queued, arrival, replaces);
+}
+
 void session_discard(struct session *session, struct queue_entry *queued, enum discard_reason reason)
 {
     entry_of(queued)->dropped_as = (uint8_t)reason;
@@ -61,8 +75,16 @@ static int start(struct lanes *lanes)
 
 static void reconfigured(struct lanes *lanes)
 {
-    for (struct session *each = lanes->sessions; each; each = each->next)
+    const struct class_rules *rules = &lanes->sched->options.rules;
+    bool reclassed = options_changed(&lanes->options, &rules->urgent) ||
+                     options_changed(&lanes->options, &rules->keep_newest) ||
+                     options_changed(&lanes->options, &rules->keep_order);
+    for (struct session *each = lanes->sessions; each; each = each->next) {
         sched_update_settings(each);
+        /* Any topic's waiting messages may be of another class than its next. */
+        if (reclassed)
+            each->sched->stray_topics = UINT64_MAX;
+    }
 }
 
 const struct module sched_module = {

@@ -3,6 +3,7 @@
 
 #include "sched/choice.h"
 #include "sched/options.h"
+#include "sched/urgency.h"
 #include "session/host/session.h"
 
 /* Kept by Mosquitto with each of the session's messages. */
@@ -15,6 +16,7 @@ struct entry {
     bool to_park : 1;     /* It is not in the queue, and waits to follow the parked ones */
     bool park_copy : 1;   /* With its message */
     bool latest_only : 1; /* And not under keep_order */
+    bool own_line : 1;    /* Urgent or under keep_newest, and tied to nothing but its topic's messages of that kind */
 };
 
 struct sched {
@@ -25,7 +27,11 @@ struct sched {
 struct sched_part {
     struct session *session;
     struct queue queue;
-    struct tally parked[LANE_COUNT]; /* Waiting too, behind the queue */
+    struct tally parked[LANE_COUNT];  /* Waiting too, behind the queue */
+    struct tally urgent, keep_newest; /* Of all that wait */
+    struct tally urgent_sent;
+    struct urgency urgency;
+    uint64_t stray_topics; /* A bit for each hash of a topic whose messages have no line of their own just now */
     struct allowance allowance;
 
     struct policy_settings settings; /* The broker's, then its own threshold_l, then the operator's for it */
@@ -39,6 +45,11 @@ const struct message_class *class_of(struct lanes *lanes, const struct mosquitto
 
 /* Call when any source of the session's settings has changed. */
 void sched_update_settings(struct session *session);
+
+/* As queue_push(), for an entry whose `own_line` is set. */
+bool session_enqueue(struct session *session, struct entry *entry, const struct queue_arrival *arrival,
+                     struct queue_entry *replaces);
+struct order_key queued_key(struct queue_entry *queued);
 
 /* Removes a waiting message. */
 void session_discard(struct session *session, struct queue_entry *queued, enum discard_reason reason);

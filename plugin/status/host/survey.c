@@ -24,7 +24,7 @@ static enum wait_reason small_wait_reason(const struct session *session)
 
 static void describe_oldest(const struct session *session, struct subscriber_figures *figures)
 {
-    struct queue_entry *small = queue_next_small(&session->sched->queue, true), *oldest = session->sched->queue.large;
+    struct queue_entry *small = queue_first_small(&session->sched->queue), *oldest = session->sched->queue.large;
     enum wait_reason reason = dispatch_wait_reason(session);
 
     if (small && (!oldest || small->sequence < oldest->sequence)) {
@@ -82,6 +82,11 @@ static struct site_figures describe_site(const struct session *session)
     };
 }
 
+static struct lane_figures urgent_figures(struct tally waiting, struct tally sent)
+{
+    return (struct lane_figures){waiting.messages, waiting.bytes, sent.messages, sent.bytes, 0};
+}
+
 static void describe_queue(const struct session *session, struct subscriber_figures *figures)
 {
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
@@ -94,6 +99,9 @@ static void describe_queue(const struct session *session, struct subscriber_figu
             .oldest_wait_seconds = oldest == NEVER ? 0 : to_seconds(session->lanes->now - oldest),
         };
     }
+    const struct queue_entry *urgent = queue_next_urgent(&session->sched->queue, true);
+    figures->urgent = urgent_figures(session->sched->urgent, session->sched->urgent_sent);
+    figures->urgent.oldest_wait_seconds = urgent ? to_seconds(session->lanes->now - urgent->queued_at) : 0;
     if (dispatch_is_holding(session)) {
         figures->held_messages = session->sched->queue.load[LANE_LARGE].messages;
         figures->held_bytes = session->sched->queue.load[LANE_LARGE].bytes;
@@ -138,6 +146,9 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
         broker->lanes[lane].sent_bytes = lanes->counters.sent[lane].bytes;
         broker->waits[lane] = lanes->delivery->waits[lane];
     }
+    double urgent_wait_s = broker->urgent.oldest_wait_seconds;
+    broker->urgent = urgent_figures(lanes->delivery->urgent_waiting, lanes->delivery->urgent_sent);
+    broker->urgent.oldest_wait_seconds = urgent_wait_s;
     memcpy(broker->discarded, lanes->counters.discarded, sizeof(broker->discarded));
     broker->catchup = lanes->catchup->host.counters;
     broker->discarded_messages = figures_discarded(broker->discarded);
