@@ -13,6 +13,7 @@
 #include "sched/options.h"
 #include "site/options.h"
 #include "status/options.h"
+#include "tariff/options.h"
 
 struct all_options {
     struct options table;
@@ -21,6 +22,7 @@ struct all_options {
     struct site_prefix site_prefix;
     struct memory_options memory;
     struct outbox_options outbox;
+    struct tariff_options tariff;
     struct bridge_options bridge;
     duration_t patience, late_after;
     struct status_options status;
@@ -38,6 +40,7 @@ static inline bool load_all(struct all_options *all, const struct option_line *g
     options_add_table(&all->table, site_options, &all->site_prefix);
     options_add_table(&all->table, memory_options, &all->memory);
     options_add_table(&all->table, outbox_options, &all->outbox);
+    options_add_table(&all->table, tariff_options, &all->tariff);
     options_add_table(&all->table, bridge_options, &all->bridge);
     options_add_table(&all->table, catchup_options, &all->patience);
     options_add_table(&all->table, late_options, &all->late_after);

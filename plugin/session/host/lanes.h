@@ -101,6 +101,7 @@ struct lanes {
     struct outlets *outlets;
     struct aside *aside;
     struct transforms *transforms;
+    struct tariff *tariff;
     struct bridges *bridges;
     struct catchup *catchup;
     struct late *late;
