@@ -43,6 +43,9 @@ bool socket_read_state(int fd, struct socket_state *state)
         .least_round_trip = info.tcpi_min_rtt == UINT32_MAX ? info.tcpi_rtt : info.tcpi_min_rtt,
         .sacked_bytes = (uint64_t)info.tcpi_sacked * info.tcpi_snd_mss,
         .window_bytes = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss,
+        .pacing_bytes_per_s = info.tcpi_pacing_rate,
+        .segment_bytes = info.tcpi_snd_mss,
+        .in_slow_start = info.tcpi_snd_ssthresh >= INT32_MAX,
         .busy = (duration_t)(info.tcpi_busy_time - info.tcpi_rwnd_limited),
         .since_heard = info.tcpi_last_data_recv * MILLISECOND,
         .stuck = info.tcpi_backoff > 0 ||
@@ -55,6 +58,17 @@ void socket_limit_rate(int fd, double bytes_per_s)
 {
     const uint32_t rate = bytes_per_s >= 1 && bytes_per_s < UINT32_MAX ? (uint32_t)bytes_per_s : UINT32_MAX;
     setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
+}
+
+static bool set_congestion_control(int fd, const char *name)
+{
+    return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0;
+}
+
+bool socket_restart_bbr(int fd)
+{
+    /* Only a change of algorithm makes the kernel begin anew, and every kernel has Reno. */
+    return set_congestion_control(fd, "bbr") && set_congestion_control(fd, "reno") && set_congestion_control(fd, "bbr");
 }
 
 bool socket_has_unread(int fd)

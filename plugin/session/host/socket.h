@@ -14,8 +14,11 @@ struct socket_state {
     uint64_t delivery_bytes_per_s;
     duration_t round_trip;
     duration_t least_round_trip;
-    uint64_t sacked_bytes;  /* received beyond a gap */
-    uint64_t window_bytes;  /* the congestion window */
+    uint64_t sacked_bytes; /* received beyond a gap */
+    uint64_t window_bytes; /* the congestion window */
+    uint64_t pacing_bytes_per_s;
+    uint32_t segment_bytes;
+    bool in_slow_start;
     duration_t busy;        /* with data out and the peer's window open, since the connection began */
     duration_t since_heard; /* since data last came */
     bool stuck;             /* the peer's window is shut, or TCP is backing off after a timeout */
@@ -29,6 +32,9 @@ bool socket_read_state(int fd, struct socket_state *state);
 
 /* Has TCP space its packets out to this rate; 0 is no limit. Needs Linux 4.13, and does nothing before. */
 void socket_limit_rate(int fd, double bytes_per_s);
+
+/* Puts the connection into BBR's start-up, from its present window. False if the kernel does not offer BBR. */
+bool socket_restart_bbr(int fd);
 
 /* Whether the client has sent something that the broker has not read yet. */
 bool socket_has_unread(int fd);
