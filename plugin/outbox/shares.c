@@ -6,20 +6,13 @@
 /* The alarms of an outage go in one piece. */
 #define BURST_BYTES (32 << 10)
 
-/* A debt is kept only for a message that waits. */
-static bool is_due(size_t *owed_bytes, size_t next_bytes)
-{
-    if (next_bytes == 0)
-        *owed_bytes = 0;
-    return next_bytes > 0 && *owed_bytes >= next_bytes;
-}
-
 size_t shares_order(struct shares *shares, const size_t next_bytes[FLOW_CLASSES], enum flow_lane order[FLOW_CLASSES])
 {
-    shares->live_yields = is_due(&shares->owed_by_live_bytes, next_bytes[FLOW_BULK]);
-    bool bulk_first = shares->live_yields || !next_bytes[FLOW_LIVE];
+    shares->live_pays = shares->owed_by_live_bytes < next_bytes[FLOW_BULK];
+    bool bulk_first = next_bytes[FLOW_BULK] && (!shares->live_pays || !next_bytes[FLOW_LIVE]);
     enum flow_lane first = bulk_first ? FLOW_BULK : FLOW_LIVE, second = bulk_first ? FLOW_LIVE : FLOW_BULK;
-    bool urgent_yields = shares->urgent_yields = is_due(&shares->owed_by_urgent_bytes, next_bytes[first]);
+    shares->urgent_pays = shares->owed_by_urgent_bytes < next_bytes[first];
+    bool urgent_yields = !shares->urgent_pays;
     const enum flow_lane all[] = {urgent_yields ? first : FLOW_URGENT, urgent_yields ? FLOW_URGENT : first, second};
     shares->urgent_waits = next_bytes[FLOW_URGENT] > 0;
     size_t count = 0;
@@ -35,7 +28,7 @@ void shares_charge(struct shares *shares, enum flow_lane lane, size_t sent_bytes
     if (lane == FLOW_URGENT) {
         if (shares->burst_bytes < BURST_BYTES)
             shares->burst_bytes += sent_bytes;
-        else if (!shares->urgent_yields)
+        else if (shares->urgent_pays)
             shares->owed_by_urgent_bytes += earned_bytes;
         return;
     }
@@ -43,7 +36,7 @@ void shares_charge(struct shares *shares, enum flow_lane lane, size_t sent_bytes
         shares->burst_bytes = shares->owed_by_urgent_bytes = 0;
     shares->owed_by_urgent_bytes -= least(shares->owed_by_urgent_bytes, sent_bytes);
     if (lane == FLOW_LIVE)
-        shares->owed_by_live_bytes += shares->live_yields ? 0 : earned_bytes;
+        shares->owed_by_live_bytes += shares->live_pays ? earned_bytes : 0;
     else
         shares->owed_by_live_bytes -= least(shares->owed_by_live_bytes, sent_bytes);
 }

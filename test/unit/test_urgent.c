@@ -118,6 +118,8 @@ TEST(test_three_floods_share_a_bridge)
     struct shares shares = {0};
     while (all_bytes < 20 << 20) {
         enum flow_lane lane = send_one(&shares, next_bytes);
+        /* The window is then full for a while. */
+        assert_int_equal(shares_order(&shares, (size_t[FLOW_CLASSES]){0}, (enum flow_lane[FLOW_CLASSES]){0}), 0);
         sent_bytes[lane] += next_bytes[lane];
         all_bytes += next_bytes[lane];
     }
