@@ -21,7 +21,9 @@ static double rate_sent(double cap_bytes_per_s, uint32_t packet_max_bytes, doubl
     double sent_bytes = 0, unseen_bytes = 0;
     for (instant_t now = SECOND; now < 601 * SECOND; now += 2 * MILLISECOND) {
         cap_charge(&cap, 0, unseen_bytes + acks_per_s / 500, now);
-        for (unseen_bytes = 0; cap_opens_at(&cap) <= now; unseen_bytes += extra_bytes) {
+        unseen_bytes = 0;
+        while (cap_opens_at(&cap) <= now) {
+            unseen_bytes += extra_bytes;
             double bytes = 1 + random_below(&seed, packet_max_bytes);
             cap_charge(&cap, bytes, 0, now);
             sent_bytes += bytes + extra_bytes;
