@@ -182,8 +182,6 @@ void delivery__shutdown(void)
 		return;
 	}
 	delivery__turn();
-	delivery__write();
-	delivery__turn();
 	/* A broker with no scheduler restores in stored order, so the messages
 	 * that wait must be stored after any that overtook them. */
 	HASH_ITER(hh_id, db.contexts_by_id, context, tmp){

@@ -251,13 +251,14 @@ void delivery__close(struct mosquitto *context)
 }
 
 
-/* What has just been read goes out before the loop's housekeeping. */
-void delivery__write(void)
+/* This follows the ticks and the autosave, so that an ack follows what they store. */
+void delivery__turn(void)
 {
+	const struct mosquitto__message_v5 *last_published = db.plugin_msgs ? db.plugin_msgs->prev : NULL;
 	struct mosquitto *context;
 	int count, rc;
 
-	if(!woken){
+	if(!db.scheduler){
 		return;
 	}
 	db.scheduler->turn(db.scheduler_userdata);
@@ -271,16 +272,6 @@ void delivery__write(void)
 			unwake(context);
 			do_disconnect(context, rc);
 		}
-	}
-}
-
-
-void delivery__turn(void)
-{
-	const struct mosquitto__message_v5 *last_published = db.plugin_msgs ? db.plugin_msgs->prev : NULL;
-
-	if(!db.scheduler){
-		return;
 	}
 	wait_us = db.scheduler->turn(db.scheduler_userdata);
 	if(g_run){

@@ -60,7 +60,7 @@ BROKER_EXPORT int mosquitto_entry_sharers(const void *entry)
 {
 	const struct mosquitto__base_msg *base_msg = DELIVERY_CLIENT_MSG(entry)->base_msg;
 
-	if(base_msg->data.paged || (!db.started && !base_msg->unshared) || mosquitto_property_check_all(CMD_PUBLISH, base_msg->data.properties)
+	if(base_msg->data.paged || (!db.started && !base_msg->data.unshared) || mosquitto_property_check_all(CMD_PUBLISH, base_msg->data.properties)
 			|| (base_msg->ref_count > 1 && db.config->security_options.plugin_callbacks.persist_base_msg_add)){
 
 		return -1;
