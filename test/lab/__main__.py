@@ -21,6 +21,7 @@ SPARE_DESCRIPTORS = 100
 COMMANDS: dict[str, tuple[str, str]] = {
     "gate": ("lab.gate.command", "Not a scenario: measures the README's figures, and fails if one has slipped"),
     "shape": ("lab.network.shape", "Not a scenario: shapes a real interface, for a test of your own"),
+    "cluster": ("lab.cluster.command", "HAProxy spreads 10,000 subscribers over three brokers, and one is killed"),
     "devices": ("lab.devices.fleet", "Devices that keep their own history catch up at once, beside live records"),
     "devices-sweep": ("lab.devices.sweep", "The time that a device takes to catch up, at each batch size"),
 }

@@ -48,6 +48,9 @@ class Broker:
         if not self._is_running:
             raise LabError(f"the {self.role} broker did not start. {self.log_tail()}")
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def has_client(self, client_id: str) -> bool:
         return client_id in self._clients
 
