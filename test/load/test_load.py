@@ -116,3 +116,13 @@ def test_a_million_small_messages_wait_for_one_session_across_a_restart(start_li
     broker.restart()
     got = bulk.numbers(broker.connect("away0", clean=False, version=4))
     assert all(a == b for a, b in zip(numbers, itertools.islice(got, len(numbers)), strict=True))
+
+
+def test_a_backlog_that_sqlite_has_stored_is_restored_within_the_limit(start_limited):
+    broker = start_limited(64 * MB, UNLIMITED + "max_inflight_messages 1000", persistence="sqlite")
+    offline_sessions(broker, 1, lambda _: "m")
+    numbers = range(150_000 * TIMES)
+    bulk.publish(broker.connect(version=4), numbers, "m", 200)
+    broker.restart()
+    got = bulk.numbers(broker.connect("away0", clean=False, version=4))
+    assert all(a == b for a, b in zip(numbers, itertools.islice(got, len(numbers)), strict=True))

@@ -24,10 +24,10 @@ def podman(*arguments: str | Path, check: bool = True) -> subprocess.CompletedPr
     return result
 
 
-def make_base_image() -> None:
-    if podman("image", "exists", BASE_IMAGE, check=False).returncode == 0:
+def make_base_image(name: str = BASE_IMAGE, architecture: str = "") -> None:
+    if podman("image", "exists", name, check=False).returncode == 0:
         return
-    tarball = CACHE / "bookworm.tar"
+    tarball = CACHE / f"bookworm{architecture}.tar"
     # The official image has the same two settings: no services start, and nothing waits for the disk.
     no_services = 'printf "#!/bin/sh\\nexit 101\\n" >"$1/usr/sbin/policy-rc.d"; chmod +x "$1/usr/sbin/policy-rc.d"'
     options = ["--variant=minbase", "--mode=root", "--dpkgopt=force-unsafe-io", f"--customize-hook={no_services}"]
@@ -35,8 +35,10 @@ def make_base_image() -> None:
     terms = ["Acquire::Check-Date", "Acquire::Check-Valid-Until", "Acquire::http::Proxy"]
     settings = subprocess.check_output(["apt-config", "dump", *terms], text=True).splitlines()
     options += [f"--aptopt={setting}" for setting in [*settings, 'Acquire::Languages "none";']]
+    options += [f"--architectures={architecture}"] if architecture else []
+    platform = {"": [], "armhf": ["--arch=arm", "--variant=v7"]}.get(architecture, [f"--arch={architecture}"])
     subprocess.run(["mmdebstrap", "--quiet", *options, "bookworm", tarball], check=True)
-    podman("import", "--change", "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", tarball, BASE_IMAGE)
+    podman("import", *platform, "--change", "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", tarball, name)
     tarball.unlink()
 
 
