@@ -21,7 +21,7 @@
 #define FIRST_STEP 0.01
 #define STEP_GROWTH 1.5
 #define LARGEST_STEP 0.25
-/* The window never has more than this many times what the link has delivered, whatever the losses seem to be. */
+/* The window never grows past this many times what the link has delivered, whatever the losses seem to be. */
 #define MOST_OVER_DELIVERED 1.5
 #define START_GROWTH 1.25     /* Less in a round means that the link is full, as in BBR */
 #define START_JITTER_ROUNDS 3 /* Too small to make a queue */
@@ -184,7 +184,7 @@ void congestion_lost(struct congestion *congestion, uint64_t number, instant_t s
 static void measure_jitter(struct congestion *congestion)
 {
     duration_t spread = congestion->round.longest - congestion->round.shortest;
-    if (congestion->phase == CONGESTION_START)
+    if (congestion->phase == CONGESTION_START && congestion->round.busy)
         congestion->jitter = later(congestion->jitter, spread);
     else
         congestion->jitter += (earlier(spread, 2 * congestion->jitter + AIM_LEAST) - congestion->jitter) / 8;
@@ -234,7 +234,8 @@ static double next_step(struct congestion *congestion, duration_t queue)
 static void follow_queue(struct congestion *congestion, duration_t queue, double delivered_per_s, instant_t now)
 {
     double window = congestion->window_bytes * (1 + next_step(congestion, queue));
-    window = fmin(window, MOST_OVER_DELIVERED * filling_bytes(congestion, aim(congestion)) + packets(congestion, 2));
+    double most_bytes = MOST_OVER_DELIVERED * filling_bytes(congestion, aim(congestion)) + packets(congestion, 2);
+    window = fmin(window, fmax(most_bytes, congestion->window_bytes));
 
     /* On a slow link, two packets are a long queue. */
     duration_t usual = usual_aim(congestion),
@@ -284,11 +285,18 @@ static void take_floor(struct congestion *congestion, instant_t now)
     plan_easing(congestion, now);
 }
 
+static duration_t shortest_round(const struct congestion *congestion)
+{
+    return SHORTEST_ROUND + 2 * congestion->jitter;
+}
+
 static void end_round(struct congestion *congestion, instant_t now)
 {
     const struct congestion_round *round = &congestion->round;
     duration_t queue = round->shortest - congestion->bare;
-    double delivered_per_s = (double)(round->acked_bytes + 1) / to_seconds(now - round->began_at);
+    /* Any longer, and the sender was idle. */
+    duration_t elapsed = earlier(now - round->began_at, 3 * round->longest / 2 + shortest_round(congestion));
+    double delivered_per_s = (double)(round->acked_bytes + 1) / to_seconds(elapsed);
     bool outdone = round->busy && delivered_per_s > START_GROWTH * best_delivered_per_s(congestion);
     if (round->busy && congestion->phase != CONGESTION_LISTEN)
         congestion->delivered_per_s[congestion->busy_rounds++ % CONGESTION_HISTORY_ROUNDS] = delivered_per_s;
@@ -333,7 +341,7 @@ void congestion_timed(struct congestion *congestion, duration_t round_trip, inst
     congestion->bare = congestion->bare ? earlier(congestion->bare, round_trip) : round_trip;
     round->shortest = round->shortest ? earlier(round->shortest, round_trip) : round_trip;
     round->longest = later(round->longest, round_trip);
-    if (now - round_trip >= round->began_at && now - round->began_at >= SHORTEST_ROUND + 2 * congestion->jitter)
+    if (now - round_trip >= round->began_at && now - round->began_at >= shortest_round(congestion))
         end_round(congestion, now);
     if (congestion->phase == CONGESTION_STEADY && now >= congestion->ease_at) {
         ease(congestion, now);

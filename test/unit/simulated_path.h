@@ -41,6 +41,7 @@ struct packet {
 struct path_sender {
     bool is_cubic;
     instant_t starts_at, stops_at;
+    uint64_t last_packet; /* It has no more to send, or with 0 always has */
     struct congestion ours;
     double window, peak; /* CUBIC's, in packets */
     instant_t reduced_at;
@@ -188,6 +189,8 @@ static void send_packets(struct trial *trial, struct path_sender *sender)
             send_packet(trial, sender);
         return;
     }
+    if (sender->last_packet && sender->sent >= sender->last_packet)
+        return;
     double pace = congestion_pace_bytes_per_s(&sender->ours);
     double most_bytes = fmax(2 * PACKET_BYTES, pace * to_seconds(2 * WAKE_INTERVAL));
     sender->credit_bytes = fmin(sender->credit_bytes + pace * to_seconds(TICK), most_bytes);

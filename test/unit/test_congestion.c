@@ -102,6 +102,30 @@ TEST(test_jitter_and_fades_are_not_taken_for_congestion)
     }
 }
 
+TEST(test_a_pause_between_messages_is_not_taken_for_a_slow_link)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        path.loss = link % 2 ? 0.02 : 0;
+        struct trial *trial = trial_new(path, seed);
+        struct path_sender *sender = trial_add(trial, false, 0);
+        duration_t crossing =
+            later(from_seconds(random_between(&seed, 0.5, 4) * to_seconds(2 * path.delay)), 20 * packet_time(path));
+        duration_t taken = 0, ideal = 0;
+        for (int message = 0; message < 20; message++) {
+            instant_t began_at = trial->now;
+            sender->last_packet = sender->sent + (uint64_t)(crossing / packet_time(path));
+            while (sender->sent < sender->last_packet || trial->busy_until > (double)trial->now)
+                trial_run(trial, 0, trial->now + TICK);
+            taken += message < 10 ? 0 : trial->now - began_at;
+            ideal += message < 10 ? 0 : crossing;
+            trial_run(trial, 0, trial->now + 5 * crossing + 10 * path.delay);
+        }
+        free(trial);
+        assert_above(1.4 * (double)ideal, taken);
+    }
+}
+
 TEST(test_a_policer_is_not_flooded)
 {
     struct path path = {.rate_bit_s = 8e6, .delay = 60 * MILLISECOND, .buffer_bytes = 4e4, .polices = true};
@@ -159,6 +183,7 @@ int main(void)
         cmocka_unit_test(test_tcp_leaves_a_lossy_link_idle),
         cmocka_unit_test(test_a_small_buffer_seldom_overflows),
         cmocka_unit_test(test_jitter_and_fades_are_not_taken_for_congestion),
+        cmocka_unit_test(test_a_pause_between_messages_is_not_taken_for_a_slow_link),
         cmocka_unit_test(test_a_policer_is_not_flooded),
         cmocka_unit_test(test_a_change_of_rate_or_of_delay_is_followed),
         cmocka_unit_test(test_cubic_keeps_a_third_and_so_do_we_on_average),
