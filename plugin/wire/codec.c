@@ -16,12 +16,12 @@ static const uint8_t magic[] = {0x28, 0xB5, 0x2F, 0xFD};
 #define EXPANDER_STATE_BYTES (192 << 10)
 #define TABLE_BITS 14
 
-/* Reading the history and searching it well is nothing to a metered link, but would slow a busy broker. So much is
- * done thoroughly, at about 5% of a processor, and the rest quickly and with little history. */
-#define THOROUGH_BYTES_PER_S 4e6
+/* On JSON readings, higher levels take several times as long and send no less. */
+#define LEVEL 1
+/* zstd reads the history anew for each frame, which is nothing to a metered link but would slow a busy broker. So much
+ * is read in full, at about 2% of a processor, and after that only the end of each. */
+#define THOROUGH_BYTES_PER_S 3e7
 #define THOROUGH_BURST SECOND
-#define THOROUGH_LEVEL 6
-#define QUICK_LEVEL 1
 #define QUICK_HISTORY_BYTES 1024
 
 #define SAMPLE_RUNS 16
@@ -121,13 +121,11 @@ struct span codec_compress(struct codec *codec, struct span history, struct span
 {
     struct compressor *compressor = codec->compressor;
     ZSTD_CCtx *context = compressor->context;
-    bool thorough = can_be_thorough(codec, history.bytes + content.bytes, now);
-    if (!thorough && history.bytes > QUICK_HISTORY_BYTES)
+    if (history.bytes > QUICK_HISTORY_BYTES && !can_be_thorough(codec, history.bytes, now))
         history = (struct span){history.at + history.bytes - QUICK_HISTORY_BYTES, QUICK_HISTORY_BYTES};
     ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, thorough ? THOROUGH_LEVEL : QUICK_LEVEL);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, LEVEL);
     ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, TABLE_BITS);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_chainLog, TABLE_BITS);
     ZSTD_CCtx_refPrefix(context, history.at, history.bytes);
     size_t bytes = ZSTD_compress2(context, compressor->packed, PACKED_MAX_BYTES, content.at, content.bytes);
     return ZSTD_isError(bytes) ? (struct span){0}

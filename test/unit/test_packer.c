@@ -112,8 +112,8 @@ TEST(test_any_size_crosses_within_what_was_paid)
 {
     for (int i = 0; i < 300; i++) {
         size_t length = draw(4) ? 1 + draw(2U << draw(17)) : CODEC_CONTENT_MAX_BYTES - draw(8);
-        /* With the clock standing still, most of the later ones are done quickly. */
-        cross(draw(FLOW_CLASSES), noise(length, 1U << draw(9)), i < 100 ? i * SECOND : 100 * SECOND);
+        codec.rested_at = draw(2) * DAY; /* A busy codec reads little of the history */
+        cross(draw(FLOW_CLASSES), noise(length, 1U << draw(9)), 0);
         assert_int_equal(codec_excess_bytes(&codec), 0);
     }
 }

@@ -58,8 +58,9 @@ size_t reading_write(char out[READING_MAX_BYTES], const struct stamp *stamp)
         length += snprintf(out + length, (size_t)(READING_MAX_BYTES - length), ",\"%s\":%.*f", field->name,
                            field->decimals, value);
     }
-    length += snprintf(out + length, (size_t)(READING_MAX_BYTES - length), ",\"status\":\"%s\"}",
-                       next_random(&noise) % 10 ? "ok" : "warning");
+    length +=
+        snprintf(out + length, (size_t)(READING_MAX_BYTES - length), ",\"uptime_s\":%" PRIu64 ",\"status\":\"%s\"}",
+                 next_random(&device) % 1000000 + stamp->sequence, next_random(&noise) % 10 ? "ok" : "warning");
     return (size_t)length;
 }
 
