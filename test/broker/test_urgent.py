@@ -1,5 +1,8 @@
 """Urgent messages for a subscriber: first on the link, with places in the window and room in RAM and on disk."""
 
+import itertools
+import random
+
 import pytest
 
 from broker.backlogs import KB, UNLIMITED, payload, publish_until_paused, subscriber
@@ -159,3 +162,38 @@ def test_a_paused_camera_pauses_nobody_else(start_broker, tmp_path):
     assert not broker.log_lines("Client sensor is paused")
     messages = client.receive_many(count + 90)
     assert on("m/reading", messages) == on("m/alarm/door", messages) == numbers(40)
+
+
+@pytest.mark.parametrize(("seed", "spool_limit"), [(1, "100MB"), (3, "1MB")])
+def test_any_mix_of_classes_keeps_each_topics_order_and_is_accounted_for(make_broker, tmp_path, seed, spool_limit):
+    rules = {"keep_newest": ["m/new/#", "m/alarm/new"], "keep_order": "m/+/tied", "spool_limit": spool_limit}
+    watched = Watched(make_broker(UNLIMITED, spool_dir=tmp_path, overflow="drop", **rules, **TIGHT))
+    broker, chance, count = watched.broker, random.Random(seed), itertools.count()
+    names = [f"m/{kind}/{name}" for kind in ("alarm", "new", "plain") for name in ("a", "new", "tied")]
+    publisher, messages = offline(broker), []
+
+    for _ in range(8):
+        for _ in range(40):
+            size = chance.choice([20, 200, 200, 200, 200, 200, 200, 12_000])
+            batch = [b"%08d" % next(count) + bytes(size) for _ in range(20 if size < KB else 3)]
+            publish_all(publisher, batch, chance.choice(names))
+        device = broker.connect(will=Will(chance.choice(names[:2]), b"%08d" % next(count), qos=1))
+        device.close()
+        broker.wait_log(f"Client {device.id} .*(closed|disconnected)")
+        client = broker.connect("sub", clean=False)
+        messages += client.receive_many(chance.randrange(1, 200))
+        client.ping()
+        client.disconnect()
+    client = broker.connect("sub", clean=False)
+    while any(value for name, value in watched.metrics().items() if name.startswith("lanes_waiting_messages")):
+        messages += client.receive_for(0.1)
+    client.ping()
+    messages += client.receive_many(len(client.inbox))
+
+    for tied in [{name} for name in names] + [{name for name in names if name.endswith("tied")}]:
+        order = [message.payload[:8] for message in messages if message.topic in tied]
+        assert order == sorted(set(order)), tied
+    metrics = watched.metrics()
+    lost = metrics['lanes_discarded_messages_total{reason="overflow"}']
+    assert (len(messages) + lost, lost > 0) == (next(count), spool_limit == "1MB")
+    assert metrics["lanes_urgent_waiting_messages"] == metrics["lanes_urgent_waiting_bytes"] == 0
