@@ -2,7 +2,8 @@
 
 #include "base/numbers.h"
 
-#define KEPT_PART 8
+/* Where the window is what limits a link, each kept slot costs the others that much. */
+#define KEPT_PART 16
 #define MOST_KEPT_SLOTS 16
 /* The alarms of an outage, 256 or fewer if they are long, go in one piece. */
 #define BURST_BYTES (64 << 10)

@@ -48,7 +48,7 @@ def test_alarms_pass_a_stored_backlog_and_have_a_queue_limit_of_their_own(make_b
     assert (metrics["lanes_urgent_waiting_messages"], metrics["lanes_urgent_sent_messages_total"]) == (0, 100)
 
 
-@pytest.mark.parametrize(("window", "kept"), [(2, 1), (20, 2)])
+@pytest.mark.parametrize(("window", "kept"), [(2, 1), (32, 2)])
 def test_places_in_the_window_stay_free_for_alarms(start_broker, window, kept):
     broker = start_broker(f"max_inflight_messages {window}", urgent=ALARMS)
     client, publisher = subscriber(broker, "sub"), broker.connect()
