@@ -22,8 +22,6 @@ extern int g_run;
 /* One client's share of a loop turn, after which the others get theirs. */
 #define TURN_BYTES (4*1024*1024)
 #define TURN_BATCHES 256
-/* Messages queued in one turn. Then they are written or stored before more are read. */
-#define TURN_ENTRIES 16384
 
 static struct mosquitto *woken, *deferred;
 static int64_t wait_us = -1;
@@ -144,7 +142,7 @@ static bool report_drained(struct mosquitto *context)
 #ifdef WITH_EPOLL
 	struct pollfd pollfd = {.fd = context->sock, .events = POLLOUT};
 
-	if(poll(&pollfd, 1, 0) != 1){
+	if(d->carried ? !db.transport->drained(d->carried) : poll(&pollfd, 1, 0) != 1){
 		return false;
 	}
 #endif
@@ -240,6 +238,10 @@ void delivery__close(struct mosquitto *context)
 		delivery__disconnected(context);
 		errno = saved_errno;
 	}
+	if(context->delivery.carried){
+		db.transport->close(context->delivery.carried);
+		context->delivery.carried = NULL;
+	}
 	/* A bridge that goes back to its first address closes only its socket, and would use the last one's aliases. */
 	if(context->bridge){
 		alias__free_all(context);
@@ -272,6 +274,9 @@ void delivery__turn(void)
 			unwake(context);
 			do_disconnect(context, rc);
 		}
+	}
+	if(db.transport){
+		db.transport->flush(db.scheduler_userdata);
 	}
 	wait_us = db.scheduler->turn(db.scheduler_userdata);
 	if(g_run){

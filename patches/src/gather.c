@@ -117,6 +117,21 @@ static ssize_t write_plain(struct mosquitto *context, size_t *offered)
 }
 
 
+static ssize_t write_carried(struct mosquitto *context, size_t *offered)
+{
+	struct mosquitto__packet *packet = context->out_packet;
+	struct mosquitto_base_msg *msg = packet->shared ? &packet->shared->data : NULL;
+
+	context->out_starved = db.transport->send(context->delivery.carried, &packet->payload[packet->pos], packet->to_process - (msg ? msg->payloadlen : 0), msg);
+	if(context->out_starved){
+		errno = EAGAIN;
+		return -1;
+	}
+	packet->shared = NULL;
+	return (ssize_t)(*offered = packet->to_process);
+}
+
+
 /* OpenSSL and libwebsockets take one buffer. OpenSSL must be offered the same
  * bytes again after blocking, so nothing may pass a packet once it is copied. */
 static ssize_t write_record(struct mosquitto *context, size_t *offered)
@@ -186,7 +201,7 @@ int gather__write(struct mosquitto *context)
 #endif
 	while(context->out_packet){
 		size_t offered = 0;
-		ssize_t written = records ? write_record(context, &offered) : write_plain(context, &offered);
+		ssize_t written = (context->delivery.carried ? write_carried : records ? write_record : write_plain)(context, &offered);
 
 		if(written <= 0){
 			switch(errno){
