@@ -30,11 +30,12 @@ struct command_type {
     bool (*run)(struct run *run, struct command *command);
     void (*report)(struct json *json, const struct snapshot *snapshot, const struct query *query);
     const char *members[6];
+    enum bridge_action action;
 };
 
 struct command {
     const struct command_type *type;
-    const char *clientid, *path, *correlation;
+    const char *clientid, *path, *correlation, *bridge, *topic;
     struct query query;
     struct setting settings[COMMAND_MAX_SETTINGS];
     char numbers[COMMAND_MAX_SETTINGS][NUMBER_BYTES];
@@ -52,11 +53,16 @@ __attribute__((format(printf, 2, 3))) static bool fail(struct command *command, 
     return false;
 }
 
+bool json_has_room(const struct json *json)
+{
+    return ftell(json->stream) <= MAX_RESPONSE_BYTES;
+}
+
 /* ---- The commands. Each either fails before it writes anything, or writes "data". ---- */
 
 static bool report(struct run *run, struct command *command)
 {
-    if (ftell(run->json.stream) > MAX_RESPONSE_BYTES)
+    if (!json_has_room(&run->json))
         return fail(command, "The response is full. Send this command in a request of its own.");
     struct snapshot *snapshot = run->target->take_snapshot(run->target->context, command->clientid);
     if (!snapshot)
@@ -112,15 +118,37 @@ static bool back_up(struct run *run, struct command *command)
     return !error || fail(command, "%s", error);
 }
 
+static bool on_bridges(struct run *run, struct command *command)
+{
+    const struct command_type *type = command->type;
+    bool only_looks = type->action == LIST_BACKLOG || type->action == LIST_SET_ASIDE;
+    if (!command->bridge && !only_looks)
+        return fail(command, "bridge is missing. Give its name, or * for all.");
+    if (bridge_action_is_late(type->action) && !run->alone)
+        return fail(command, "%s must be the only command of its request.", type->name);
+    struct bridge_command asked = {type->action,        type->name,           command->bridge ? command->bridge : "*",
+                                   command->topic,      command->correlation, command->query.offset,
+                                   command->query.count};
+    const char *error = run->target->on_bridges(run->target->context, &asked, &run->json);
+    run->deferred = !error && bridge_action_is_late(type->action);
+    return !error || fail(command, "%s", error);
+}
+
 static const struct command_type types[] = {
-    {"getStatus", report, report_status, {NULL}},
-    {"listSubscribers", report, report_subscribers, {"sort", "count", "offset", "search", "site"}},
-    {"listSites", report, report_sites, {"count", "offset", "search"}},
-    {"getSubscriber", report_one, report_only_subscriber, {"clientid"}},
-    {"getSettings", get_settings, NULL, {"clientid"}},
-    {"setSettings", set_settings, NULL, {"clientid", "settings"}},
-    {"release", release, NULL, {"clientid"}},
-    {"backup", back_up, NULL, {"path"}},
+    {"getStatus", report, report_status, .members = {NULL}},
+    {"listSubscribers", report, report_subscribers, .members = {"sort", "count", "offset", "search", "site"}},
+    {"listSites", report, report_sites, .members = {"count", "offset", "search"}},
+    {"getSubscriber", report_one, report_only_subscriber, .members = {"clientid"}},
+    {"getSettings", get_settings, NULL, .members = {"clientid"}},
+    {"setSettings", set_settings, NULL, .members = {"clientid", "settings"}},
+    {"release", release, NULL, .members = {"clientid"}},
+    {"backup", back_up, NULL, .members = {"path"}},
+    {"listBacklog", on_bridges, NULL, {"bridge", "topic", "count", "offset"}, LIST_BACKLOG},
+    {"purgeBacklog", on_bridges, NULL, {"bridge", "topic"}, PURGE_BACKLOG},
+    {"pauseBridge", on_bridges, NULL, {"bridge", "topic"}, PAUSE_BRIDGE},
+    {"resumeBridge", on_bridges, NULL, {"bridge", "topic"}, RESUME_BRIDGE},
+    {"listSetAside", on_bridges, NULL, {"bridge", "topic", "count", "offset"}, LIST_SET_ASIDE},
+    {"retrySetAside", on_bridges, NULL, {"bridge", "topic"}, RETRY_SET_ASIDE},
 };
 
 /* ---- Reading a command. Names match in any letter case, as in Mosquitto's own commands. ---- */
@@ -182,6 +210,10 @@ static bool read_member(struct command *command, const cJSON *object, const cJSO
         command->clientid = cJSON_GetStringValue(member);
         return command->clientid || fail(command, "clientid must be a string.");
     }
+    if (strcasecmp(name, "bridge") == 0 || strcasecmp(name, "topic") == 0) {
+        *(strcasecmp(name, "topic") ? &command->bridge : &command->topic) = cJSON_GetStringValue(member);
+        return cJSON_IsString(member) || fail(command, "%s must be a string.", name);
+    }
     if (strcasecmp(name, "path") == 0) {
         command->path = cJSON_GetStringValue(member);
         return true;
@@ -208,7 +240,8 @@ static bool read_and_run(struct run *run, struct command *command, const char *n
     command->type = find_type(name);
     if (!command->type)
         return fail(command, "Unknown command. The commands are getStatus, listSubscribers, listSites, "
-                             "getSubscriber, getSettings, setSettings, release and backup.");
+                             "getSubscriber, getSettings, setSettings, release, backup, listBacklog, purgeBacklog, "
+                             "pauseBridge, resumeBridge, listSetAside and retrySetAside.");
     for (const cJSON *member = object->child; member; member = member->next)
         if (!read_member(command, object, member))
             return false;
@@ -314,7 +347,8 @@ char *command_run(const struct command_target *target, const char *request, size
     return response;
 }
 
-char *command_backup_response(const char *correlation, const char *path, const char *error)
+char *command_late_response(const char *name, const char *correlation, const char *error,
+                            void (*write_data)(struct json *json, void *context), void *context)
 {
     char *response = NULL;
     size_t response_bytes;
@@ -325,14 +359,14 @@ char *command_backup_response(const char *correlation, const char *path, const c
     json_open_object(&json, NULL);
     json_open_array(&json, "responses");
     json_open_object(&json, NULL);
-    json_string(&json, "command", "backup");
+    json_string(&json, "command", name);
     if (correlation)
         json_string(&json, "correlationData", correlation);
     if (error) {
         json_string(&json, "error", error);
     } else {
         json_open_object(&json, "data");
-        json_string(&json, "path", path);
+        write_data(&json, context);
         json_close_object(&json);
     }
     json_close_object(&json);
@@ -342,4 +376,14 @@ char *command_backup_response(const char *correlation, const char *path, const c
         return response;
     free(response);
     return NULL;
+}
+
+static void write_path(struct json *json, void *path)
+{
+    json_string(json, "path", *(const char **)path);
+}
+
+char *command_backup_response(const char *correlation, const char *path, const char *error)
+{
+    return command_late_response("backup", correlation, error, write_path, &path);
 }

@@ -20,6 +20,28 @@ struct setting {
     const char *value; /* NULL makes a client follow the broker's setting again */
 };
 
+enum bridge_action {
+    PAUSE_BRIDGE,
+    RESUME_BRIDGE,
+    /* These are answered later, with command_late_response(). */
+    LIST_BACKLOG,
+    PURGE_BACKLOG,
+    LIST_SET_ASIDE,
+    RETRY_SET_ASIDE,
+};
+
+struct bridge_command {
+    enum bridge_action action;
+    const char *name, *bridge;
+    const char *topic, *correlation; /* Either may be NULL */
+    size_t offset, count;
+};
+
+static inline bool bridge_action_is_late(enum bridge_action action)
+{
+    return action >= LIST_BACKLOG;
+}
+
 /* What the commands act on. A NULL `clientid` means the whole broker; any other has passed `has_client`. */
 struct command_target {
     void *context;
@@ -35,6 +57,8 @@ struct command_target {
     uint64_t (*release)(void *context, const char *clientid);
     /* Begins a copy, which is answered later with command_backup_response(). Returns NULL, or why it cannot. */
     const char *(*back_up)(void *context, const char *path, const char *correlation);
+    /* Writes "data", or begins what is answered later. Returns NULL, or why it has done nothing. */
+    const char *(*on_bridges)(void *context, const struct bridge_command *command, struct json *json);
 };
 
 /* Runs a request's commands. Returns the response for the caller to free(), or NULL if out of memory.
@@ -42,3 +66,8 @@ struct command_target {
 char *command_run(const struct command_target *target, const char *request, size_t request_bytes);
 /* Likewise. `correlation` and `error` may be NULL. */
 char *command_backup_response(const char *correlation, const char *path, const char *error);
+/* Likewise for any command. Unless there is an error, `write_data` adds the members of "data". */
+char *command_late_response(const char *name, const char *correlation, const char *error,
+                            void (*write_data)(struct json *json, void *context), void *context);
+/* Whether a list may grow further. */
+bool json_has_room(const struct json *json);

@@ -139,12 +139,17 @@ static bool shelve_last(struct outbox *outbox, struct flow *flow)
     return true;
 }
 
+void flow_shelve(struct outbox *outbox, struct flow *flow)
+{
+    while (flow->parcels && !flow->fetching && shelve_last(outbox, flow))
+        continue;
+}
+
 void outbox_shelve(struct outbox *outbox)
 {
     struct flow *flow, *next;
     HASH_ITER (hh, outbox->flows, flow, next) {
-        while (flow->parcels && !flow->fetching && shelve_last(outbox, flow))
-            continue;
+        flow_shelve(outbox, flow);
         flow_place(outbox, flow);
     }
 }

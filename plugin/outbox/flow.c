@@ -199,6 +199,9 @@ static bool is_behind(const struct outbox *outbox, struct parcel *will)
 
 void flow_place(struct outbox *outbox, struct flow *flow)
 {
+    flow->paused = flow->paused || (outbox->pauses && flow_must_pause(outbox, flow));
+    if (flow->paused)
+        flow_shelve(outbox, flow);
     flow_set_owed(outbox, flow, least(flow->owed_bytes, flow->shelved.bytes));
     flow_rank(outbox, flow);
     if (!flow->parcels && !flow->shelved.messages && !flow->taken && !flow->fetching) {
@@ -206,7 +209,7 @@ void flow_place(struct outbox *outbox, struct flow *flow)
         return;
     }
     struct flow_link **turn = NULL;
-    if (flow->parcels && !flow->slicing) {
+    if (flow->parcels && !flow->slicing && !flow->paused) {
         turn = &outbox->lists[FLOWS_READY + lane_of(flow)];
         if (flow->held && flow->bulk)
             turn = &outbox->lists[FLOWS_HELD];
@@ -219,7 +222,7 @@ void flow_place(struct outbox *outbox, struct flow *flow)
         flow_enlist(&flow->turn, turn, false);
 
     struct flow_link **hunger = NULL;
-    if (flow->shelved.messages && !flow->fetching && flow->ready_bytes < flow_fetch_bytes(outbox) &&
+    if (flow->shelved.messages && !flow->fetching && !flow->paused && flow->ready_bytes < flow_fetch_bytes(outbox) &&
         !(flow->held && flow->bulk && flow->parcels))
         hunger = &outbox->lists[flow->urgent ? FLOWS_HUNGRY_URGENT : FLOWS_HUNGRY];
     if (hunger != flow->hunger.list || (hunger && lane_of(flow) == FLOW_LIVE))

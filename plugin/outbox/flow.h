@@ -34,6 +34,11 @@ void flow_pay(struct outbox *outbox, struct flow *flow);
 
 void flow_enter_memory(struct outbox *outbox, struct parcel *parcel, bool front);
 void flow_leave_memory(struct outbox *outbox, struct parcel *parcel);
+/* Moves what it has in memory to the shelf, unless a fetch is under way. */
+void flow_shelve(struct outbox *outbox, struct flow *flow);
+bool flow_must_pause(const struct outbox *outbox, const struct flow *flow);
+/* Discards all that waits, which is before that id, and returns how many. */
+uint64_t flow_drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t before_id);
 /* Discards a message that waits in memory. */
 void flow_drop(struct outbox *outbox, struct parcel *parcel);
 /* Counts messages as waiting in the flow, or as no longer. */

@@ -9,15 +9,6 @@
 _Static_assert(sizeof(struct body) <= JOURNAL_HEADROOM_BYTES && offsetof(struct body, data) == sizeof(struct body),
                "a fetched row becomes a body where it lies");
 
-enum {
-    STORED_QOS = 0x03,
-    STORED_RETAIN = 0x04,
-    STORED_RESTORES = 0x08,
-    STORED_URGENT = 0x10,
-    STORED_KEEP_NEWEST = 0x20,
-    STORED_VITAL = 0x40,
-};
-
 static void release_body(struct journal_step *step)
 {
     body_release(step->owner);

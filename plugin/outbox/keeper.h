@@ -4,6 +4,16 @@
 #include "journal/journal.h"
 #include "outbox/window.h"
 
+/* The flags of a message's label. */
+enum {
+    STORED_QOS = 0x03,
+    STORED_RETAIN = 0x04,
+    STORED_RESTORES = 0x08,
+    STORED_URGENT = 0x10,
+    STORED_KEEP_NEWEST = 0x20,
+    STORED_VITAL = 0x40,
+};
+
 struct keeper;
 
 struct keeper_hooks {

@@ -27,6 +27,7 @@ void outbox_clear(struct outbox *outbox)
         .context = outbox->context,
         .finished = outbox->finished,
         .online = outbox->online,
+        .pauses = outbox->pauses,
         .purse = outbox->purse,
         .live_flow_bytes = outbox->live_flow_bytes,
         .live_bytes = outbox->live_bytes,
@@ -57,7 +58,7 @@ void outbox_restore_kind(struct outbox *outbox, uint32_t number, const struct ar
     flow_place(outbox, flow);
 }
 
-static uint64_t drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t before_id)
+uint64_t flow_drop_waiting(struct outbox *outbox, struct flow *flow, uint64_t before_id)
 {
     uint64_t count = flow->shelved.messages;
     if (count > 0)
@@ -131,7 +132,7 @@ int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct ar
     if (!flow)
         return -1;
     flow_set_kind(outbox, flow, arrival, flow->last_id == 0);
-    uint64_t replaced = arrival->latest_only && !flow_is_shared(flow) ? drop_waiting(outbox, flow, parcel->id) : 0;
+    uint64_t replaced = arrival->latest_only && !flow_is_shared(flow) ? flow_drop_waiting(outbox, flow, parcel->id) : 0;
 
     flow_set_bulk(outbox, flow, !flow->urgent && !stays_live(outbox, flow, arrival));
     flow_enlist(&flow->live, flow->bulk || flow->urgent ? NULL : &outbox->live, false);

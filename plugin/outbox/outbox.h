@@ -14,6 +14,7 @@
  * lane take turns, so after an outage a quiet topic is soon live again, however long the backlog of the others. */
 #pragma once
 
+#include "base/filter.h"
 #include "base/heap.h"
 #include "outbox/parcel.h"
 #include "sched/authors.h"
@@ -47,6 +48,7 @@ struct flow {
     bool bulk, urgent, slicing, unparked, fetching;
     bool vital;        /* It holds urgent messages, though perhaps tied to others and so not `urgent` itself */
     bool keep_newest;  /* All of its messages may make way */
+    bool paused;       /* By the operator. It stays on the shelf */
     bool held;         /* By the far end, for as long as it is bulk */
     uint64_t first_id; /* No message before this one is left */
     uint64_t last_id;
@@ -94,10 +96,11 @@ struct outbox {
     void *context;
     void (*finished)(void *context, const struct parcel *parcel); /* May be NULL */
     bool online;
-    bool starved;           /* Of memory. Clear it and try again in a while. */
-    struct purse *purse;    /* For the flows */
-    size_t live_flow_bytes; /* A flow with more than this waiting is a backlog */
-    size_t live_bytes;      /* And so are all live flows, when together they have more than this */
+    bool starved;                   /* Of memory. Clear it and try again in a while. */
+    const struct text_list *pauses; /* Or NULL */
+    struct purse *purse;            /* For the flows */
+    size_t live_flow_bytes;         /* A flow with more than this waiting is a backlog */
+    size_t live_bytes;              /* And so are all live flows, when together they have more than this */
 
     struct flow *flows; /* By key */
     struct flow **numbered;
@@ -171,6 +174,12 @@ void outbox_finish(struct outbox *outbox, struct parcel *parcel);
 /* The far end wants no more of this flow's backlog for now, or does again. */
 void outbox_hold(struct outbox *outbox, uint64_t number, bool held);
 void outbox_release_all(struct outbox *outbox);
+
+/* Flows whose next message matches one of the filters wait, and with the filter "" all do. The list must last. */
+void outbox_set_pauses(struct outbox *outbox, const struct text_list *pauses);
+/* These discard what waits in a flow, and may free it. No fetch may be under way for the second. */
+uint64_t outbox_purge_flow(struct outbox *outbox, struct flow *flow);
+bool outbox_purge_one(struct outbox *outbox, struct flow *flow, uint64_t id, size_t bytes);
 
 /* Asks the shelf for what will be needed soon. */
 void outbox_prefetch(struct outbox *outbox);

@@ -27,6 +27,8 @@ enum journal_fact_kind {
     JOURNAL_SUBSCRIPTION_FACT = 19, /* By a hash of the filter: options, identifier; filter */
     JOURNAL_MARK_FACT = 20,         /* By stream + flow: stream, id, connection */
     JOURNAL_RETAINED_FACT = 21,     /* By a hash of the topic: id, store id */
+    JOURNAL_PAUSE_FACT = 26,        /* By a hash of the filter; filter, or none for all */
+    JOURNAL_TAKEN_OVER_FACT = 27,   /* The first and last store id that came from mosquitto.db */
 };
 
 enum journal_bridge_flag {

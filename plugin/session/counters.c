@@ -14,6 +14,7 @@ static const struct {
     [DISCARD_OVERFLOW] = {"overflow", "overflow of memory_budget and spool_limit"},
     [DISCARD_DAMAGED] = {"damaged", "damaged in the spool"},
     [DISCARD_REFUSED] = {"refused", "refused by the far end of a bridge"},
+    [DISCARD_PURGED] = {"purged", "purged from a bridge's backlog by the operator"},
 };
 
 const duration_t wait_bucket_bounds[WAIT_BUCKET_COUNT] = {

@@ -21,6 +21,7 @@ enum discard_reason {
     DISCARD_OVERFLOW,
     DISCARD_DAMAGED,
     DISCARD_REFUSED,
+    DISCARD_PURGED,
     DISCARD_REASON_COUNT,
 };
 

@@ -10,7 +10,7 @@
 bool discard_is_loss(enum discard_reason reason)
 {
     return reason != DISCARD_SUPERSEDED && reason != DISCARD_EXPIRED && reason != DISCARD_DENIED &&
-           reason != DISCARD_OVERSIZE && reason != DISCARD_SESSION_ENDED;
+           reason != DISCARD_OVERSIZE && reason != DISCARD_SESSION_ENDED && reason != DISCARD_PURGED;
 }
 
 static bool goes_on(const struct discard_row *row, const struct discard *discard, instant_t now)

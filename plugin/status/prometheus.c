@@ -145,7 +145,7 @@ bool prometheus_write(FILE *stream, const struct snapshot *snapshot)
     struct group bridges = {bridge_table, "bridge", offsetof(struct bridge_figures, client_id), {0}};
     bool selected = query_subscribers(&worst, snapshot, &subscribers.selection) &&
                     query_sites(&worst, snapshot, &sites.selection) &&
-                    query_bridges(&worst, snapshot, &bridges.selection);
+                    query_bridges(&(struct query){.count = SIZE_MAX}, snapshot, &bridges.selection);
 
     if (selected) {
         write_broker(stream, snapshot);

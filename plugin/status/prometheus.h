@@ -1,4 +1,4 @@
-/* A snapshot in Prometheus's text format. Only the worst subscribers, sites and bridges get series of their own. */
+/* A snapshot in Prometheus's text format. Only the worst subscribers and sites get series of their own. */
 #pragma once
 
 #include <stdio.h>

@@ -150,7 +150,7 @@ void report_status(struct json *json, const struct snapshot *snapshot, const str
     write_figures(json, broker_table, &snapshot->broker);
     write_discards(json, snapshot->broker.discarded);
     json_close_object(json);
-    write_list(json, &bridges, NULL, snapshot, &(struct query){.count = QUERY_WORST_COUNT});
+    write_list(json, &bridges, NULL, snapshot, &(struct query){.count = QUERY_MAX_COUNT});
 }
 
 void report_subscribers(struct json *json, const struct snapshot *snapshot, const struct query *query)

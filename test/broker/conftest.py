@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("broker.harness")
 
 from broker.harness import Broker  # noqa: E402
+from broker.ordinary import scripted, site  # noqa: E402, F401
 
 LOG_TAIL_CHARACTERS = 8000
 BROKERS = pytest.StashKey[list[Broker]]()

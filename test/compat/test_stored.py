@@ -81,8 +81,8 @@ def test_a_backlog_arrives_whole_and_ahead_of_newer_messages(edge, cloud):
     assert edge.status()["broker"]["discarded"] == {"expired": 1}
 
 
-def test_a_far_end_is_still_known_to_be_ordinary(edge):
-    assert (bridge_status(edge, "up")["journaled"], bridge_status(edge, "plain")["journaled"]) == (True, False)
+def test_a_bridge_to_an_ordinary_far_end_gains_the_journal(edge):
+    assert (bridge_status(edge, "up")["journaled"], bridge_status(edge, "plain")["journaled"]) == (True, True)
 
 
 def test_what_was_set_aside_can_still_be_read_as_the_manual_says(edge):

@@ -65,7 +65,7 @@ static void check(const char *request, size_t bytes)
 {
     int changes = 0;
     const struct command_target target = {&changes,        has_client, take_snapshot, write_settings,
-                                          change_settings, release,    back_up};
+                                          change_settings, release,    back_up,       on_bridges};
     char *text = command_run(&target, request, bytes);
     cJSON *tree = cJSON_ParseWithOpts(text, NULL, true);
     const cJSON *responses = cJSON_GetObjectItem(tree, "responses");
@@ -90,6 +90,13 @@ static const char *const words[] = {
     ",\"correlationData\":", ",\"sort\":",          ",\"sort\":\"rate\"", ",\"count\":",
     ",\"offset\":",          ",\"search\":",        ",\"site\":",         "},{\"command\":",
 };
+
+static const char *on_bridges(void *context, const struct bridge_command *command, struct json *json)
+{
+    (void)context;
+    (void)json;
+    return *command->bridge ? "Bridge not found." : "It has no name.";
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

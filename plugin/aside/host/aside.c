@@ -14,9 +14,8 @@
 #define DRAWER_BYTES (sizeof(struct drawer) + 32)
 #define TRIM_LOG_INTERVAL (60 * SECOND)
 
+/* In a label's flags, beside QoS and retain. */
 enum {
-    STORED_QOS = 0x03,
-    STORED_RETAIN = 0x04,
     STORED_CUT = 0x08,
     STORED_ORIGIN_SHIFT = 8,
 };

@@ -29,6 +29,7 @@
 #pragma weak mosquitto_client_bridge_terms
 #pragma weak mosquitto_persistence_plugin_file
 #pragma weak mosquitto_carrier_register
+#pragma weak mosquitto_courier_register
 #pragma weak mosquitto_client_close
 #pragma weak mosquitto_client_enqueue
 #pragma weak mosquitto_client_outgoing

@@ -16,6 +16,11 @@
 
 static void review(struct timer *timer);
 
+static void on_courier_news(void *bridge)
+{
+    bridge_review_soon(bridge);
+}
+
 uint64_t bridge_random(void)
 {
     uint64_t value = 0;
@@ -46,6 +51,8 @@ struct bridge *bridge_new(struct lanes *lanes, const char *client_id, uint64_t n
                                      .context = bridge,
                                      .counters = &bridge->counters,
                                      .outbox = &bridge->outlet.keeper.outbox};
+    bridge->courier =
+        (struct courier){&bridge->outlet, bridge_sender_hooks.finished, on_courier_news, .context = bridge};
     bridge->receiver = (struct receiver){.hooks = &bridge_receiver_hooks,
                                          .context = bridge,
                                          .counters = &bridge->counters,
@@ -140,6 +147,7 @@ struct bridge *bridge_for(struct lanes *lanes, const struct mosquitto *client)
 static void bridge_free(struct bridge *bridge)
 {
     struct lanes *lanes = bridge->outlet.lanes;
+    backlog_end_all(&bridge->walks);
     if (bridge->settling_prev)
         DL_DELETE2(lanes->bridges->settling, bridge, settling_prev, settling_next);
     struct bridge *before = bridge;
@@ -156,8 +164,10 @@ static void bridge_free(struct bridge *bridge)
             bridge->position.parts[lane].fetch->owner = NULL;
     timer_cancel(&lanes->timers, &bridge->timer);
     sender_recall(&bridge->sender);
+    courier_free(&bridge->courier);
     receiver_free(&bridge->receiver);
     outlet_close(&bridge->outlet);
+    option_release_list(&bridge->pauses);
     free(bridge);
 }
 
@@ -175,6 +185,7 @@ bool bridge_is_abandoned(const struct bridge *bridge)
 void bridge_discard_all(struct bridge *bridge, enum discard_reason reason)
 {
     sender_recall(&bridge->sender);
+    courier_recall(&bridge->courier, NULL, NULL);
     outlet_discard_all(&bridge->outlet, reason);
 }
 
@@ -207,7 +218,7 @@ static instant_t let_go(struct bridge *bridge)
 /* Mosquitto restores a bridge's session for ever, whether or not it is still configured. */
 static bool has_abandoned_session(const struct bridge *bridge)
 {
-    return bridge_is_abandoned(bridge) && !bridge->outlet.ordinary && mosquitto_client(bridge->outlet.client_id);
+    return bridge_is_abandoned(bridge) && mosquitto_client(bridge->outlet.client_id);
 }
 
 static bool holds_nothing(const struct bridge *bridge)

@@ -1,23 +1,30 @@
-/* A bridge between two brokers that run the plugin, whichever side made the connection.
+/* A bridge: each of this broker's, whatever its far end, and each that connects here and speaks the bridge protocol.
  *
  *   bridge.c      its lifetime
  *   connection.c  agreeing on the protocol, and one connection from HELLO to its end
  *   out.c, in.c   messages on their way out, and from the far end
+ *   ordinary.c    a far end that does not speak the protocol
+ *   moving.c      a backlog's way from mosquitto.db, and back
+ *   operate.c     pausing it, and looking into its backlog
  *   room.c        how fast the far end may send its backlog
  *   stored.c      what the journal keeps of it
  *   report.c      figures and log lines */
 #pragma once
 
+#include "backlog/host/backlog.h"
 #include "bridge/echoes.h"
 #include "bridge/options.h"
 #include "bridge/position.h"
-#include "outbox/host/outlet.h"
+#include "plain/host/courier.h"
+#include "plain/offer.h"
 
 #define NOTED_TOPIC_BYTES 128
+/* Further addresses share what is known of their offers. */
+#define OFFER_ADDRESSES 4
 
-/* One connection on which the protocol was agreed. */
 struct connection {
     bool agreed, hello_sent, hello_received;
+    bool offers_again; /* It is about to be closed, for the next to carry the offer */
     int version;
     uint64_t number;
     int64_t began_at_ms; /* Since 1970 */
@@ -42,13 +49,44 @@ struct drain {
     bool logged;
 };
 
+/* The last CONNECT, while it may say something of the offer. */
+struct attempt {
+    bool under_way;
+    int address;
+    uint64_t written_bytes; /* Before it */
+};
+
+struct oldest {
+    int64_t at_ms;       /* Since 1970; 0 if it is not known */
+    uint64_t gone_bytes; /* From the outbox, as of the last search */
+    instant_t rests_until;
+    bool searching;
+};
+
+/* Mosquitto's, of messages that were in mosquitto.db. Both are 0 for none. */
+struct store_ids {
+    uint64_t first_id, last_id;
+};
+
 struct bridge {
     struct outlet outlet; /* First, so that one converts to the other */
 
     /* Stored */
     uint64_t stream, far_run;
-    char *owner;   /* The user name that it belongs to, or NULL */
-    bool outgoing; /* It has or had a connection block in this broker */
+    char *owner;             /* The user name that it belongs to, or NULL */
+    bool outgoing;           /* It has or had a connection block in this broker */
+    bool ordinary;           /* When last connected, its far end did not speak the protocol */
+    struct text_list pauses; /* Topic filters, and "" for all */
+    struct store_ids taken_before;
+
+    struct courier courier;
+    struct offer offers[OFFER_ADDRESSES];
+    struct attempt attempt;
+    bool warned, handed_back;
+    struct store_ids taken_now;
+    uint64_t taken_over_messages;
+    struct backlog_walk *walks;
+    struct oldest oldest;
 
     struct sender sender;
     struct receiver receiver;
@@ -89,6 +127,13 @@ struct bridges {
     struct bridge *settling;
     struct timer start_timer;
     bool started;
+    enum {
+        TAKEOVER_UNTRIED,
+        TAKEOVER_GOES_ON,
+        TAKEOVER_GIVEN_UP
+    } takeover;
+    bool handing_back;
+    uint64_t database_file; /* The inode of mosquitto.db before the last save */
     uint8_t *frame;
     struct codec codec;
     struct purse packing; /* For the codec and the histories */
@@ -154,6 +199,38 @@ const char *incoming_take(struct bridge *bridge, const struct wire_frame *frame)
 /* Stores half-received messages, and reads back those of an earlier run. Returns when it is next due. */
 instant_t incoming_review(struct bridge *bridge);
 bool incoming_buffers_have_room(struct bridge *bridge);
+
+/* ordinary.c. Whether the CONNECT that is being made carries the offer; and what bridge_offer says. */
+bool ordinary_may_offer(struct bridge *bridge, const struct mosquitto *client);
+bool ordinary_is_to_offer(const struct lanes *lanes, const char *name);
+/* Once, if its settings lose messages in an outage. */
+void ordinary_warn(struct bridge *bridge, const struct mosquitto *client, bool far_end_is_known);
+/* These two are for any far end. The second returns 0 if it has closed the connection. */
+void ordinary_connected(struct bridge *bridge);
+instant_t ordinary_review(struct bridge *bridge);
+bool ordinary_send(struct bridge *bridge);
+void ordinary_forget_retained(struct bridge *bridge);
+void ordinary_note_refusal(struct bridge *bridge, const struct parcel *parcel, const char *topic, uint8_t reason);
+bool ordinary_has_newer_retained(const struct bridge *bridge, const char *topic);
+
+/* moving.c. Returns false to leave a restored message of a configured bridge to its session. */
+bool takeover_offer(struct session *session, const struct mosquitto_entry_info *info);
+void takeover_end(struct bridge *bridge);
+/* Before the last save, and after it. */
+void hand_back_all(struct lanes *lanes);
+void hand_back_end(struct bridge *bridge);
+
+/* operate.c. The filter "" is the whole bridge. Returns false if out of memory. */
+bool bridge_pause(struct bridge *bridge, const char *filter, bool stored);
+/* With NULL, all that is paused. */
+void bridge_resume(struct bridge *bridge, const char *filter);
+bool bridge_has_pause(const struct bridge *bridge, const char *filter);
+/* What has left the outbox and is not confirmed yet. */
+void bridge_visit_sent(struct bridge *bridge, struct backlog_walk *walk);
+/* Takes a message that was set aside, or returns false. */
+bool bridge_retry(struct bridge *bridge, struct parcel *parcel);
+/* Brings `oldest` up to date, at once or when the journal has answered; unless `anyway`, not too often. */
+void bridge_find_oldest(struct bridge *bridge, bool anyway);
 
 /* room.c */
 void room_offered(struct relay *relay, struct session *session, const struct entry *entry);

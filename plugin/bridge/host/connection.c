@@ -39,8 +39,8 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     struct mosquitto_client_terms terms;
     mosquitto_client_terms(client, &terms);
     int version = best_version(received, WIRE_OFFER);
-    if ((received && !version) || !takes_frames(terms.maximum_packet_size) ||
-        !takes_frames(mosquitto_max_packet_size()))
+    if ((received && (!version || !ordinary_is_to_offer(lanes, mosquitto_client_id(client)))) ||
+        !takes_frames(terms.maximum_packet_size) || !takes_frames(mosquitto_max_packet_size()))
         return;
     struct bridge *bridge = bridge_for(lanes, client);
     if (!bridge)
@@ -49,6 +49,9 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     /* What a clean session was given during an attempt that failed has gone with that attempt. */
     if (!received && terms.clean_start)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
+    bridge->accepted = NULL;
+    if (!received && !ordinary_may_offer(bridge, client))
+        return;
     if (!mosquitto_property_add_string_pair(properties, MQTT_PROP_USER_PROPERTY, received ? WIRE_ACCEPT : WIRE_OFFER,
                                             received ? version_names[version] : WIRE_VERSIONS))
         bridge->accepted = client;
@@ -82,8 +85,8 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     mosquitto_client_bridge_terms(session->client, &place);
     if (agreed && !terms.bridge_name && mosquitto_client_username(session->client))
         bridge_set_owner(bridge, mosquitto_client_username(session->client));
-    outlet_set_terms(&bridge->outlet, !agreed, keep_s_for(lanes, &terms));
-    bridge_save(bridge);
+    bridge->ordinary = !agreed;
+    outlet_set_terms(&bridge->outlet, !agreed && !bridge->outgoing, keep_s_for(lanes, &terms));
     subscriptions_connected(&bridge->outlet, &terms);
 
     bridge->outlet.keeper.outbox.online = true;
@@ -101,8 +104,11 @@ void connection_begins(struct session *session, const mosquitto_property *proper
         position_stop_restoring(&bridge->position);
         receiver_drop_partials(&bridge->receiver);
     }
+    ordinary_connected(bridge);
+    bridge_save(bridge);
     bridge_review_soon(bridge);
-    report_connected(bridge);
+    if (!bridge->connection.offers_again)
+        report_connected(bridge);
 }
 
 void connection_ends(struct session *session)
@@ -110,6 +116,9 @@ void connection_ends(struct session *session)
     struct bridge *bridge = bridge_of(session->outlet);
     if (!bridge)
         return;
+    courier_disconnected(&bridge->courier);
+    if (bridge->ordinary && bridge->outgoing)
+        ordinary_forget_retained(bridge);
     bridge->outlet.keeper.outbox.online = false;
     bridge->offline_at = session->lanes->now;
     if (bridge->connection.hello_received)
@@ -267,12 +276,11 @@ bool connection_send(struct session *session)
     struct connection *connection = &bridge->connection;
     instant_t now = session->lanes->now;
     struct wire_writer writer = {.start = bridge->outlet.lanes->bridges->frame};
-    if (!connection->agreed) {
-        if (outlet_hand_back(&bridge->outlet) || (bridge->outlet.keeper.outbox.starved && !connection->starved_at))
-            bridge_review_soon(bridge);
-    } else if (connection->failure) {
+    if (!connection->agreed)
+        return ordinary_send(bridge);
+    if (connection->failure)
         return false;
-    } else if (!connection->hello_sent) {
+    if (!connection->hello_sent) {
         /* It tells the far end what it may forget, so all of that must be stored, as must this run's era. */
         if (bridge->receiver.settled == bridge->receiver.received && !bridge->restored_at &&
             journal_status(session->lanes->scribe->journal)->worked > 0)
@@ -281,8 +289,8 @@ bool connection_send(struct session *session)
         receiver_put_ack(&bridge->receiver, &writer, bridge->sender.frame_max_bytes, room_for_sender(bridge));
         connection->acked_at = now;
         bridge_review_soon(bridge);
-    } else if (connection->hello_received && session->memory->backlog_count == 0) {
-        /* What the session queued while the bridge was an ordinary one is older, and has gone first. */
+    } else if (connection->hello_received && session->memory->backlog_count == 0 && !bridge->courier.copies) {
+        /* What the session has from a time with an ordinary far end is older, and has gone first. */
         put_data(bridge, &writer);
     }
     if (writer.bytes == 0)
@@ -353,7 +361,7 @@ static instant_t look_for_room(struct bridge *bridge)
     struct connection *connection = &bridge->connection;
     struct outbox *outbox = &bridge->outlet.keeper.outbox;
     instant_t now = bridge->outlet.lanes->now;
-    outlet_resume_publishers(&bridge->outlet, false);
+    outlet_resume_publishers(&bridge->outlet, bridge->outlet.session->rationed);
     if (outbox->starved && !connection->starved_at)
         connection->starved_at = now;
     if (outbox->starved && now >= connection->starved_at + STARVED_INTERVAL) {
@@ -382,11 +390,12 @@ instant_t connection_review(struct bridge *bridge)
     struct connection *connection = &bridge->connection;
     struct mosquitto *client = bridge->outlet.session->client;
     instant_t now = bridge->outlet.lanes->now;
-    instant_t room_due = look_for_room(bridge);
-    if (!connection->agreed) {
-        mosquitto_client_wake(client);
+    instant_t room_due = look_for_room(bridge), plain_due = ordinary_review(bridge);
+    if (plain_due == 0)
+        return NEVER;
+    room_due = earlier(room_due, plain_due);
+    if (!connection->agreed)
         return room_due;
-    }
     if (connection->rewound) {
         begin_new_stream(bridge);
         return NEVER;

@@ -4,14 +4,13 @@
 /* A machine that has just booted may yet set its clock, so what an earlier run left does not expire before this. */
 #define CLOCK_SETTLES (10 * SECOND)
 
-/* Gives an outgoing MQTT 5 bridge its state, before it is known what the far end is. */
+/* Gives an outgoing bridge its state, before it is known what the far end is. */
 static int adopt(const struct mosquitto *client, void *userdata)
 {
     struct lanes *lanes = userdata;
     struct mosquitto_client_terms terms;
     mosquitto_client_terms(client, &terms);
-    if (!terms.bridge_name || mosquitto_client_protocol_version(client) != MQTT_PROTOCOL_V5 ||
-        *lanes->scribe->open_error)
+    if (!terms.bridge_name || *lanes->scribe->open_error)
         return MOSQ_ERR_SUCCESS;
     struct bridge *bridge = bridge_for(lanes, client);
     if (!bridge)
@@ -19,9 +18,14 @@ static int adopt(const struct mosquitto *client, void *userdata)
     bridge_claim_name(lanes, mosquitto_client_id(client), bridge);
     if (mosquitto_client_session(client))
         outlet_attach(&bridge->outlet, mosquitto_client_session(client));
-    outlet_set_terms(&bridge->outlet, bridge->outlet.ordinary,
-                     terms.clean_start ? 0 : lanes->outlets->options.expiry / SECOND);
-    bridge_save(bridge);
+    int64_t keep_s = terms.clean_start ? 0 : lanes->outlets->options.expiry / SECOND;
+    bool ordinary = bridge->ordinary || mosquitto_client_protocol_version(client) != MQTT_PROTOCOL_V5;
+    if (keep_s != bridge->outlet.keep_s || ordinary != bridge->ordinary) {
+        bridge->ordinary = bridge->outlet.wants_own_retained = ordinary;
+        outlet_set_terms(&bridge->outlet, false, keep_s);
+        bridge_save(bridge);
+    }
+    ordinary_warn(bridge, client, false);
     return MOSQ_ERR_SUCCESS;
 }
 
@@ -32,6 +36,10 @@ static void adopt_all(struct timer *timer)
     mosquitto_apply_on_all_clients(adopt, bridges->lanes);
     bridges->started = true;
     FOR_EACH_BRIDGE (bridges->lanes, bridge) {
+        takeover_end(bridge);
+        if (bridge->ordinary && bridge->outgoing && !bridge->outlet.keeper.outbox.online)
+            ordinary_forget_retained(bridge);
+        bridge_find_oldest(bridge, true);
         subscriptions_restore(&bridge->outlet);
         if (bridge_is_abandoned(bridge))
             report_abandoned(bridge);
@@ -45,18 +53,44 @@ static void adopt_all(struct timer *timer)
 static uint64_t take(void *context, const struct mosquitto_entry_info *info, bool outgoing_bridge)
 {
     struct session *session = context;
+    if (info->restored)
+        return outgoing_bridge && takeover_offer(session, info);
     if (outgoing_bridge && !session->outlet)
         adopt(session->client, session->lanes);
     struct outlet *outlet = session->outlet;
-    /* Once an ordinary far end has all that the outbox held, Mosquitto's own queue takes over. */
-    if (!outlet || (outlet->ordinary && (!outlet->keeper.outbox.flows || outlet->handing_back)))
+    /* Once a client that no longer speaks the protocol has all that the outbox held, it is like any subscriber. */
+    if (!outlet || (outlet->ordinary && !outlet->keeper.outbox.flows))
         return 0;
     if (bridge_is_abandoned(bridge_of(outlet)))
         return 1;
-    outlet_take(outlet, info, bridge_of(outlet)->sender.unsettled_bytes);
+    struct bridge *bridge = bridge_of(outlet);
+    if (!outlet->keeper.outbox.flows)
+        bridge->oldest = (struct oldest){calendar_ms(), outlet->added_bytes, .searching = bridge->oldest.searching};
+    outlet_take(outlet, info, bridge->sender.unsettled_bytes + bridge->courier.taken_bytes);
     return most(outlet->keeper.outbox.all.messages, 1);
 }
 
+static bool follow(void *context, void *entry, const struct mosquitto_entry_info *info)
+{
+    struct session *session = context;
+    return session->lanes->bridges->handing_back ||
+           (session->outlet && courier_follow(&bridge_of(session->outlet)->courier, entry, info));
+}
+
+/* This is also how a bridge that a reload has added becomes known. */
+static uint64_t waiting(void *lanes, struct mosquitto *client)
+{
+    adopt(client, lanes);
+    struct bridge *bridge = bridge_find(lanes, client);
+    if (!bridge)
+        return 0;
+    /* What a clean session was given during an attempt that failed has gone with that attempt. */
+    if (bridge->outlet.keep_s == 0 && bridge->outlet.keeper.outbox.flows)
+        bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
+    return bridge_has_pause(bridge, "") ? 0 : bridge->outlet.keeper.outbox.all.messages;
+}
+
+static const struct mosquitto_courier courier = {follow, courier_resend, courier_ended, waiting};
 static const struct mosquitto_carrier carrier = {MOSQ_CARRIER_VERSION, connection_hello, take, outlet_route_early};
 
 static int start(struct lanes *lanes)
@@ -74,14 +108,17 @@ static int start(struct lanes *lanes)
         lanes_log(MOSQ_LOG_ERR, "Cannot open the bridge journal %s.", lanes->scribe->open_error);
         return MOSQ_ERR_INVAL;
     }
+    mosquitto_courier_register(&courier);
     int error = mosquitto_carrier_register(&carrier);
     return error ? error : mosquitto_intercept_register(lanes->identifier, WIRE_TOPIC, connection_intercept, lanes);
 }
 
 static void stop(struct lanes *lanes)
 {
-    FOR_EACH_BRIDGE (lanes, bridge)
+    FOR_EACH_BRIDGE (lanes, bridge) {
         position_keep_parts(&bridge->position, lanes->scribe->durable, NEVER);
+        hand_back_end(bridge);
+    }
     bridge_free_all(lanes);
     free(lanes->bridges->frame);
     codec_free(&lanes->bridges->codec);
@@ -107,6 +144,7 @@ static void on_began(struct session *session)
 
 static void on_connected(struct session *session, const mosquitto_property *properties)
 {
+    adopt(session->client, session->lanes);
     if (!session->lanes->outlets->by_id)
         return;
     struct bridge *bridge = bridge_find(session->lanes, session->client);
@@ -135,6 +173,7 @@ const struct module bridge_module = {
     .start = start,
     .stop = stop,
     .committed = on_committed,
+    .last_save = hand_back_all,
     .began = on_began,
     .connected = on_connected,
     .disconnected = connection_ends,

@@ -1,5 +1,6 @@
 #include <xxhash.h>
 
+#include "aside/host/aside.h"
 #include "bridge/host/bridge.h"
 
 /* `outgoing` holds the stored message. Whatever has changed is copied, for it lasts only as long as this call. */
@@ -90,11 +91,14 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     if (fate == FATE_DELIVERED) {
         enum lane lane = message.payload.bytes > lanes->sched->options.rules.threshold_bytes ? LANE_LARGE : LANE_SMALL;
         count_delivered(&lanes->counters, lane, message.payload.bytes);
-        count_delivered(&bridge->outlet.session->counters, lane, message.payload.bytes);
+        if (bridge->outlet.session)
+            count_delivered(&bridge->outlet.session->counters, lane, message.payload.bytes);
         bridge->counters.sent_messages++;
         bridge->counters.sent_bytes += carried_message_bytes(&message);
         return;
     }
+    if (fate == FATE_REFUSED && message.topic.at)
+        ordinary_note_refusal(bridge, parcel, (const char *)message.topic.at, reason);
     outlet_count_unsent(&bridge->outlet, parcel, fate);
     if (fate != FATE_REFUSED)
         return;
@@ -103,6 +107,7 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     report_note_topic(bridge->refused_topic, message.topic);
     bridge_review_soon(bridge);
     outlet_set_aside(&bridge->outlet, parcel, reason);
+    aside_put(lanes, bridge->outlet.client_id, parcel, ASIDE_FAR_END, refusal_text(reason));
 }
 
 const struct sender_hooks bridge_sender_hooks = {prepare, finished};

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "aside/host/aside.h"
 #include "bridge/host/bridge.h"
 
 /* Less than this is everyday traffic, not a backlog. */
@@ -38,7 +39,8 @@ static uint64_t done_bytes(const struct bridge *bridge)
 static bool has_backlog(const struct bridge *bridge)
 {
     return bridge->outlet.keeper.outbox.waiting[FLOW_BULK].messages >= BACKLOG_MESSAGES ||
-           sender_remaining_bytes(&bridge->sender) >= BACKLOG_BYTES + bridge->sender.unsettled_bytes;
+           sender_remaining_bytes(&bridge->sender) >=
+               BACKLOG_BYTES + bridge->sender.unsettled_bytes + bridge->courier.taken_bytes;
 }
 
 static double done_since(const struct bridge *bridge, uint64_t earlier_bytes)
@@ -47,11 +49,16 @@ static double done_since(const struct bridge *bridge, uint64_t earlier_bytes)
     return done_bytes(bridge) > earlier_bytes ? (double)(done_bytes(bridge) - earlier_bytes) : 0;
 }
 
+static const struct pacer *pacer_of(const struct bridge *bridge)
+{
+    return bridge->ordinary ? &bridge->courier.pacer : &bridge->sender.pacer;
+}
+
 static duration_t time_left(const struct bridge *bridge)
 {
     const struct drain *drain = &bridge->drain;
     duration_t span = bridge->outlet.lanes->now - drain->sampled_at[1];
-    double rate = pacer_rate_bytes_per_s(&bridge->sender.pacer);
+    double rate = pacer_rate_bytes_per_s(pacer_of(bridge));
     if (drain->began_at && span >= LOOK_INTERVAL)
         rate = done_since(bridge, drain->sampled_bytes[1]) / to_seconds(span);
     if (bridge->outlet.keeper.outbox.all.messages == 0)
@@ -69,11 +76,13 @@ struct bridge_figures bridge_figures(const struct bridge *bridge)
     double remaining = (double)sender_remaining_bytes(sender);
     struct bridge_counters counters = bridge->counters;
     counters.discarded_messages = bridge->outlet.discarded_messages;
+    const struct drawer *drawer = aside_drawer(bridge->outlet.lanes->aside, bridge->outlet.client_id);
+    bool has_oldest = bridge->outlet.keeper.outbox.all.messages && bridge->oldest.at_ms;
     return (struct bridge_figures){
         .client_id = bridge->outlet.client_id,
         .name = bridge_name(bridge),
         .state = !bridge->outlet.keeper.outbox.online ? BRIDGE_DOWN
-                 : bridge->outlet.ordinary            ? BRIDGE_ORDINARY
+                 : bridge->ordinary                   ? BRIDGE_ORDINARY
                  : catching_up                        ? BRIDGE_CATCHING_UP
                                                       : BRIDGE_UP,
         .outgoing = outlet_bridge_name(&bridge->outlet) != NULL,
@@ -81,10 +90,14 @@ struct bridge_figures bridge_figures(const struct bridge *bridge)
         .backlog_messages = bridge->outlet.keeper.outbox.all.messages,
         .backlog_bytes =
             bridge->outlet.keeper.outbox.all.bytes - BODY_FRAMING_BYTES * bridge->outlet.keeper.outbox.all.messages,
+        .oldest = has_oldest ? later(calendar_ms() - bridge->oldest.at_ms, 0) * MILLISECOND : 0,
+        .paused = bridge->pauses.count > 0,
+        .set_aside_messages = drawer ? drawer->held.messages : 0,
+        .forgotten_messages = drawer ? drawer->forgotten_messages : 0,
         .progress = catching_up && remaining > 0 ? done / (done + remaining) : 1,
         .time_left = time_left(bridge),
-        .round_trip = sender->pacer.shortest,
-        .rate_bytes_per_s = (uint64_t)pacer_rate_bytes_per_s(&sender->pacer),
+        .round_trip = pacer_of(bridge)->shortest,
+        .rate_bytes_per_s = (uint64_t)pacer_rate_bytes_per_s(pacer_of(bridge)),
         .batch_bytes = sender_batch_bytes(sender),
         .counters = counters,
     };
@@ -100,7 +113,7 @@ static void begin_drain(struct bridge *bridge)
 void report_abandoned(const struct bridge *bridge)
 {
     int64_t left_s = bridge->outlet.keep_s - (bridge->outlet.seen_at_s ? time(NULL) - bridge->outlet.seen_at_s : 0);
-    bool has_session = !bridge->outlet.ordinary && mosquitto_client(bridge->outlet.client_id);
+    bool has_session = mosquitto_client(bridge->outlet.client_id);
     if (left_s < 0 || (!bridge->outlet.keeper.outbox.flows && !has_session))
         return;
     char size[UNIT_TEXT_SIZE];
@@ -113,7 +126,7 @@ void report_abandoned(const struct bridge *bridge)
 
 void report_connected(struct bridge *bridge)
 {
-    if (bridge->outlet.ordinary) {
+    if (bridge->ordinary) {
         lanes_log(MOSQ_LOG_INFO, "Bridge %s is an ordinary one: the far end does not speak the bridge protocol.",
                   bridge_name(bridge));
     } else {
@@ -148,7 +161,7 @@ static instant_t follow_drain(struct bridge *bridge)
 {
     struct drain *drain = &bridge->drain;
     instant_t now = bridge->outlet.lanes->now;
-    if (!bridge->outlet.keeper.outbox.online)
+    if (!bridge->outlet.keeper.outbox.online || bridge->pauses.count)
         return NEVER;
     if (!drain->began_at && !has_backlog(bridge))
         return NEVER;
@@ -157,7 +170,7 @@ static instant_t follow_drain(struct bridge *bridge)
 
     const struct outbox *outbox = &bridge->outlet.keeper.outbox;
     if (outbox->waiting[FLOW_BULK].messages == 0 && outbox->slicing_count == 0 && bridge->sender.bulk_in_flight == 0 &&
-        !has_backlog(bridge)) {
+        bridge->courier.bulk_count == 0 && !has_backlog(bridge)) {
         struct drain ended = *drain;
         *drain = (struct drain){0};
         if (ended.logged)
@@ -191,7 +204,7 @@ static instant_t log_refusals(struct bridge *bridge)
     if (refused)
         lanes_log(MOSQ_LOG_WARNING,
                   "Bridge %s has set aside %" PRIu64 " message(s) that the far end refuses, the last on \"%s\": %s.",
-                  bridge_name(bridge), refused, bridge->refused_topic, mosquitto_reason_string(bridge->refused_reason));
+                  bridge_name(bridge), refused, bridge->refused_topic, refusal_text(bridge->refused_reason));
     if (rejected)
         lanes_log(MOSQ_LOG_WARNING, "Refused %" PRIu64 " message(s) from bridge %s, the last on \"%s\": %s.", rejected,
                   bridge_name(bridge), bridge->rejected_topic, mosquitto_reason_string(bridge->rejected_reason));

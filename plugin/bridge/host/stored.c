@@ -7,7 +7,7 @@
 void bridge_save(struct bridge *bridge)
 {
     struct outlet *outlet = &bridge->outlet;
-    uint64_t flags = (outlet->ordinary ? JOURNAL_ORDINARY : 0) | (bridge->outgoing ? JOURNAL_OUTGOING : 0);
+    uint64_t flags = (bridge->ordinary ? JOURNAL_ORDINARY : 0) | (bridge->outgoing ? JOURNAL_OUTGOING : 0);
     struct journal_step step = {JOURNAL_SET, JOURNAL_PROMPT,
                                 .fact = {0, JOURNAL_BRIDGE_FACT,
                                          .values = {bridge->stream, bridge->receiver.known->stream, bridge->far_run,
@@ -32,7 +32,8 @@ static bool found_bridge(struct lanes *lanes, const struct journal_fact *fact, c
     bridge->far_run = values[2];
     bridge->outgoing = values[3] & JOURNAL_OUTGOING;
     bridge->outlet.seen_at_s = (int64_t)values[4];
-    outlet_set_terms(&bridge->outlet, values[3] & JOURNAL_ORDINARY, (int64_t)values[5]);
+    bridge->ordinary = values[3] & JOURNAL_ORDINARY;
+    outlet_set_terms(&bridge->outlet, bridge->ordinary && !bridge->outgoing, (int64_t)values[5]);
     return true;
 }
 
@@ -54,6 +55,11 @@ static bool found_fact(void *context, const struct journal_fact *fact, const cha
         return subscriptions_found(outlet, fact->values, text);
     case JOURNAL_MARK_FACT:
         position_found_mark(&bridge_of(outlet)->position, fact);
+        return true;
+    case JOURNAL_PAUSE_FACT:
+        return bridge_pause(bridge_of(outlet), text, true);
+    case JOURNAL_TAKEN_OVER_FACT:
+        bridge_of(outlet)->taken_before = (struct store_ids){fact->values[0], fact->values[1]};
         return true;
     case JOURNAL_RETAINED_FACT:
         if ((entry = retained_find_or_add(&outlet->retained, fact->key, &lanes->scribe->state))) {

@@ -9,6 +9,7 @@ struct control {
     const char *user;       /* Of the request that is running */
     const char *clientid;
     bool backing_up;
+    unsigned errands; /* Commands on bridges that have yet to be answered */
     instant_t log_refusal_at;
 };
 
@@ -17,6 +18,8 @@ extern const struct module control_module;
 int control_reply(const char *clientid, const char *response);
 /* backup.c: as in struct command_target. */
 const char *backup_begin(void *lanes, const char *path, const char *correlation);
+/* bridges.c: likewise. */
+const char *bridges_command(void *lanes, const struct bridge_command *command, struct json *json);
 
 /* settings.c: as in struct command_target, with the plugin as their context. */
 void settings_write(void *lanes, const char *clientid, struct json *json);

@@ -79,7 +79,7 @@ static int on_request(int event, void *event_data, void *userdata)
     struct lanes *lanes = userdata;
     struct control *control = lanes->control;
     const struct command_target target = {lanes,           has_client, take_snapshot, settings_write,
-                                          settings_change, release,    backup_begin};
+                                          settings_change, release,    backup_begin,  bridges_command};
     const char *clientid = mosquitto_client_id(request->client);
 
     /* A reply with no client id would go to everyone. */

@@ -4,10 +4,7 @@
 
 #include "outbox/host/outlet.h"
 
-/* An ordinary far end is handed the outbox a little at a time, so that the rest stays on disk. */
-#define HAND_BACK_MESSAGES 64
-#define HAND_BACK_BYTES (1 << 20)
-/* A refused message is kept for the operator up to this size, and beyond it without its payload. */
+/* The catalog's table lists a refused message up to this size, and beyond it without its payload. */
 #define SET_ASIDE_MAX_BYTES (64 << 10)
 
 enum fate outlet_unpack(const struct outlet *outlet, const struct parcel *parcel, struct carried_message *stored,
@@ -91,81 +88,4 @@ void outlet_count_unsent(struct outlet *outlet, const struct parcel *parcel, enu
                                  : NULL;
     if (entry && entry->id == parcel->id)
         outlet_forget_retained(outlet, entry);
-}
-
-static bool is_large(const struct session *session, const struct parcel *parcel)
-{
-    return parcel->body->bytes > session->lanes->sched->options.rules.threshold_bytes;
-}
-
-static bool session_wants_more(const struct session *session, const struct parcel *parcel)
-{
-    struct tally waiting = session_waiting(session);
-    struct session_limits limits = session_limits(session);
-    return waiting.messages < HAND_BACK_MESSAGES && (waiting.bytes < HAND_BACK_BYTES || !is_large(session, parcel)) &&
-           allowance_place(&session->sched->allowance, &limits, parcel->qos > 0) != ACCOUNT_REFUSED;
-}
-
-/* Returns false if its payload has yet to be read. Mosquitto's queue needs that whole. */
-static bool hand_back_one(struct outlet *outlet, struct parcel *parcel)
-{
-    struct session *session = outlet->session;
-    struct outbox *outbox = &outlet->keeper.outbox;
-    struct body *body = parcel->body;
-    struct span whole = {0};
-    enum readiness reading = body->stream ? outbox_read(outbox, body, 0, body->stream->bytes, &whole) : READ_READY;
-    if (reading == READ_NOT_YET)
-        return false;
-    struct carried_message stored;
-    struct mosquitto_base_msg msg = {0};
-    outbox_take(outbox, parcel);
-    enum fate fate = reading == READ_DAMAGED ? FATE_DAMAGED : outlet_unpack(outlet, parcel, &stored, &msg);
-    if (body->stream)
-        msg.payload = (void *)whole.at;
-    outlet->in_use = outlet->handing_back = true;
-    if (fate == FATE_DELIVERED)
-        fate = fate_of(mosquitto_client_enqueue(session->client, &msg));
-    outlet->in_use = outlet->handing_back = false;
-    mosquitto_property_free_all(&msg.properties);
-    if (fate == FATE_DELIVERED) {
-        /* The session has counted it again. */
-        session->counters.offered--;
-        session->lanes->counters.offered--;
-    } else {
-        outlet_count_unsent(outlet, parcel, fate);
-    }
-    outbox_finish(outbox, parcel);
-    return true;
-}
-
-/* The session can put a small message first only once it has it, so the next few flows are searched for one. */
-static struct parcel *next_to_hand_back(struct outlet *outlet)
-{
-    struct outbox *outbox = &outlet->keeper.outbox;
-    for (enum flow_lane lane = 0; lane < FLOW_CLASSES; lane++)
-        outbox_unpark(outbox, lane);
-    struct parcel *live = outbox_peek(outbox, FLOW_URGENT);
-    if (live || (live = outbox_peek(outbox, FLOW_LIVE)))
-        return live;
-    struct parcel *first = outbox_peek(outbox, FLOW_BULK), *parcel = first;
-    for (int i = 0; parcel && is_large(outlet->session, parcel) && i < HAND_BACK_MESSAGES; i++) {
-        outbox_end_turn(outbox, FLOW_BULK);
-        if ((parcel = outbox_peek(outbox, FLOW_BULK)) == first)
-            break;
-    }
-    return parcel;
-}
-
-bool outlet_hand_back(struct outlet *outlet)
-{
-    struct outbox *outbox = &outlet->keeper.outbox;
-    int count = 0;
-    for (struct parcel *parcel; count < HAND_BACK_MESSAGES && (parcel = next_to_hand_back(outlet)) &&
-                                session_wants_more(outlet->session, parcel) && hand_back_one(outlet, parcel);
-         count++)
-        outbox_end_turn(outbox, FLOW_BULK);
-    outbox_prefetch(outbox);
-    if (!outbox->flows)
-        outlet_clear_retained(outlet);
-    return count == HAND_BACK_MESSAGES;
 }

@@ -13,7 +13,7 @@ struct outlet {
     char *client_id;
 
     /* Stored */
-    bool ordinary;     /* When last connected, it did not speak the bridge protocol */
+    bool ordinary;     /* It connects here, and last time as an ordinary client */
     int64_t seen_at_s; /* 0 while it is connected, or is in this broker's configuration */
     int64_t keep_s;    /* How long its messages outlast a connection */
     struct retained *retained;
@@ -24,7 +24,7 @@ struct outlet {
     struct timer expiry_timer;
     instant_t expiry_rests_until;
     bool in_use; /* Further up the stack, so that nothing may be added */
-    bool handing_back, has_paused_publishers;
+    bool has_paused_publishers;
     uint64_t full_at_bytes; /* What it held when room ran out or it last paused a publisher; 0 while it has room */
     bool wants_own_retained, restores_retained;
     uint64_t added_bytes, discarded_messages; /* Ever */
@@ -67,6 +67,12 @@ void keeper_read(struct lanes *lanes, struct window *window);
 
 /* take.c. `sent_bytes` of the outbox only wait to be confirmed. */
 void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes);
+/* Takes a message that was set aside, or returns false. */
+bool outlet_add_again(struct outlet *outlet, struct parcel *parcel);
+/* The one copy of the message that is being published: a new reference, or NULL. */
+struct body *publish_body(struct lanes *lanes, const struct mosquitto_base_msg *msg);
+/* Holds its publisher's ack until the journal has it, if it is `durable`, and the publisher while the journal lags. */
+void publish_await_journal(struct lanes *lanes, const struct mosquitto_base_msg *msg, bool durable);
 /* Mosquitto's hook. */
 uint64_t outlet_route_early(void *session, bool dup);
 
@@ -112,8 +118,6 @@ uint8_t *stream_map(struct journal_stream *stream);
 void stream_unmap(const struct journal_stream *stream, uint8_t *payload);
 void outlet_set_aside(struct outlet *outlet, const struct parcel *parcel, uint8_t reason);
 void outlet_count_unsent(struct outlet *outlet, const struct parcel *parcel, enum fate fate);
-/* Moves some of the outbox to the session's own queue, for an ordinary far end. Returns true to be called again. */
-bool outlet_hand_back(struct outlet *outlet);
 
 static inline enum fate fate_of(int error)
 {

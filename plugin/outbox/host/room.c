@@ -98,6 +98,12 @@ void outlet_count_shed(struct outlet *outlet)
     outlet_count_discards(outlet, DISCARD_OVERFLOW, count);
 }
 
+/* For no one knows how long. */
+static bool is_held_back(const struct outlet *outlet)
+{
+    return !outlet->keeper.outbox.online || outlet->keeper.outbox.pauses || outlet->session->rationed;
+}
+
 bool outlet_make_room(struct outlet *outlet, const struct mosquitto_entry_info *info, const struct arrival *arrival,
                       size_t sent_bytes)
 {
@@ -111,7 +117,7 @@ bool outlet_make_room(struct outlet *outlet, const struct mosquitto_entry_info *
         return true;
 
     /* Only a connected bridge can have its publishers paused. That loses nothing, unless the operator prefers to. */
-    bool pauses = info->qos > 0 && outbox->online && lanes->memory->options.overflow != OVERFLOW_DROP;
+    bool pauses = info->qos > 0 && !is_held_back(outlet) && lanes->memory->options.overflow != OVERFLOW_DROP;
     struct session *publisher = pauses ? publisher_of(info->msg) : NULL;
     bool is_paused = publisher && publisher->memory->pressure.causes & CAUSE_SPOOL;
     if (!pauses || arrival->keep_newest) {

@@ -43,12 +43,12 @@ static bool is_short_and_in_ram(const struct spool *spool, const struct mosquitt
 
 /* Returns a new reference, or NULL. All bridges that are offered a message share one copy. A payload in the spool is
  * left there, for the journal's thread to read. */
-static struct body *body_for(struct outlet *outlet, const struct mosquitto_base_msg *msg)
+struct body *publish_body(struct lanes *lanes, const struct mosquitto_base_msg *msg)
 {
-    struct publish *publish = publish_of(outlet->lanes, msg);
+    struct publish *publish = publish_of(lanes, msg);
     if (publish->body)
         return body_hold(publish->body);
-    struct spool *spool = outlet->lanes->memory->spool;
+    struct spool *spool = lanes->memory->spool;
     bool spooled = msg->paged && msg->payloadlen > 0 && !is_short_and_in_ram(spool, msg);
     uint32_t length = packed_bytes(msg->properties);
     uint8_t *properties = length ? malloc(length) : NULL;
@@ -59,7 +59,7 @@ static struct body *body_for(struct outlet *outlet, const struct mosquitto_base_
     };
     struct body *body = NULL;
     if (!length || (properties && !mosquitto_properties_pack(msg->properties, properties)))
-        body = body_of(outlet->keeper.total_bytes, &message);
+        body = body_of(&lanes->memory->bridge_bytes, &message);
     free(properties);
     if (body && spooled && !(body->source = spooled_hold(spool, msg->payload, msg->payloadlen))) {
         body_release(body);
@@ -79,7 +79,7 @@ static bool is_only_for_a_connection(const struct outlet *outlet, const struct m
     return outlet->keep_s == 0 || (info->qos == 0 && !terms.queues_qos0);
 }
 
-static void hold_publisher(struct lanes *lanes, const struct mosquitto_base_msg *msg, bool durable)
+void publish_await_journal(struct lanes *lanes, const struct mosquitto_base_msg *msg, bool durable)
 {
     const struct journal_status *status = journal_status(lanes->scribe->journal);
     bool lags = scribe_lags(lanes->scribe);
@@ -98,7 +98,7 @@ static void add(struct outlet *outlet, const struct mosquitto_entry_info *info, 
     struct outbox *outbox = &outlet->keeper.outbox;
     uint64_t id = journal_new_id(outlet->lanes->scribe->journal);
     struct parcel *parcel = parcel_new(&(struct parcel){
-        id, info->is_will ? id - 1 : 0, msg->expiry_time, body_for(outlet, msg),
+        id, info->is_will ? id - 1 : 0, msg->expiry_time, publish_body(outlet->lanes, msg),
         .author = author_of(class_of(outlet->lanes, msg)->key.publisher), .qos = info->qos, .retain = info->retain,
         .restores = info->on_subscribe && outlet->restores_retained && outlet_is_source_of(outlet, msg),
         .taken_at_ms = calendar_ms()});
@@ -120,7 +120,7 @@ static void add(struct outlet *outlet, const struct mosquitto_entry_info *info, 
     outlet->added_bytes += bytes;
     if (msg->expiry_time)
         outlet_expire_soon(outlet);
-    hold_publisher(outlet->lanes, msg, arrival.durable);
+    publish_await_journal(outlet->lanes, msg, arrival.durable);
 }
 
 void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info, size_t sent_bytes)
@@ -134,12 +134,37 @@ void outlet_take(struct outlet *outlet, const struct mosquitto_entry_info *info,
         is_only_for_a_connection(outlet, info) && outbox->all.bytes + info->msg->payloadlen > HANDSHAKE_BYTES;
     struct arrival arrival = arrival_of(outlet, info);
     /* The second is a line that another plugin logs to a bridged topic, about a message that is being sent. */
-    if (unwanted || outlet->in_use || !outlet_make_room(outlet, info, &arrival, sent_bytes))
+    if (!info->restored && (unwanted || outlet->in_use || !outlet_make_room(outlet, info, &arrival, sent_bytes)))
         outlet_count_discards(outlet, DISCARD_OVERFLOW, 1);
     else
         add(outlet, info, arrival);
     if (outbox->online)
         mosquitto_client_wake(outlet->session->client);
+}
+
+bool outlet_add_again(struct outlet *outlet, struct parcel *parcel)
+{
+    struct lanes *lanes = outlet->lanes;
+    struct carried_message message;
+    if (!body_read(parcel->body, &message))
+        return false;
+    struct mosquitto_base_msg msg = {
+        .topic = (char *)message.topic.at, .payloadlen = (uint32_t)message.payload.bytes, .source_id = ""};
+    struct arrival arrival = arrival_of(outlet, &(struct mosquitto_entry_info){&msg, .qos = parcel->qos});
+    publish_end(lanes);
+    /* It is older than what waits, so it replaces nothing and has no claim to go ahead. */
+    arrival.latest_only = arrival.live_first = false;
+    size_t bytes = parcel->body->bytes;
+    if (outbox_add(&outlet->keeper.outbox, parcel, &arrival) < 0)
+        return false;
+    outlet->added_bytes += bytes;
+    lanes->counters.offered++;
+    if (outlet->session)
+        outlet->session->counters.offered++;
+    outlet_expire_soon(outlet);
+    if (outlet->keeper.outbox.online)
+        mosquitto_client_wake(outlet->session->client);
+    return true;
 }
 
 uint64_t outlet_route_early(void *session, bool dup)

@@ -156,6 +156,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
         broker->lost_messages += discard_is_loss(reason) ? broker->discarded[reason] : 0;
     broker->late_messages = lanes->late->total;
     FOR_EACH_BRIDGE (lanes, bridge) {
+        bridge_find_oldest(bridge, false);
         struct bridge_figures figures = bridge_figures(bridge);
         if (bridge_is_shown(bridge))
             snapshot_add_bridge(snapshot, &figures);

@@ -20,6 +20,7 @@ enum operands {
     CLIENT,
     CLIENT_OR_NONE,
     FOLDER,
+    BRIDGE_AND_FILTER,
     NAMES_OR_NONE,
     NAMES,
     NAMES_AND_VALUES,
@@ -40,6 +41,12 @@ static const struct verb {
     {"unset", "setSettings", NAMES, print_settings},
     {"release", "release", CLIENT_OR_NONE, print_released},
     {"backup", "backup", FOLDER, print_backup},
+    {"backlog", "listBacklog", BRIDGE_AND_FILTER, print_backlog},
+    {"purge", "purgeBacklog", BRIDGE_AND_FILTER, print_purged},
+    {"pause", "pauseBridge", BRIDGE_AND_FILTER, print_pauses},
+    {"resume", "resumeBridge", BRIDGE_AND_FILTER, print_pauses},
+    {"aside", "listSetAside", BRIDGE_AND_FILTER, print_set_aside},
+    {"retry", "retrySetAside", BRIDGE_AND_FILTER, print_retried},
 };
 
 /* mosquitto_ctrl runs one command and exits, and atexit() passes no argument. */
@@ -65,8 +72,14 @@ EXPORT void ctrl_help(void)
          "  unset NAME... --client ID           Let a client follow the broker's settings again\n"
          "  release [CLIENT]                    Send what is held, for one client or for all\n"
          "  backup FOLDER                       Copy the journal to a new folder on the broker's machine\n"
+         "  backlog [BRIDGE [FILTER]]           What waits for bridges, by topic\n"
+         "  purge BRIDGE [FILTER]               Discard it\n"
+         "  pause BRIDGE [FILTER]               Send nothing, or nothing on these topics, and keep it\n"
+         "  resume BRIDGE [FILTER]              Send it again\n"
+         "  aside [BRIDGE [FILTER]]             Messages that were set aside, and why\n"
+         "  retry BRIDGE [FILTER]               Give them another try\n"
          "\n"
-         "top and sites also take --count N, --offset N and --search TEXT.\n"
+         "Lists take --count N and --offset N; top and sites also --search TEXT. BRIDGE may be '*'.\n"
          "Connect with -u USER -P PASSWORD, as a user that plugin_opt_control_user names.");
 }
 
@@ -120,12 +133,26 @@ static bool read_settings(cJSON *command, bool with_values)
     return true;
 }
 
+static bool read_bridge(cJSON *command)
+{
+    static const char *const names[] = {"bridge", "topic"};
+
+    if (asked.operand_count > 2)
+        return complain("Unexpected argument", asked.operands[2]);
+    for (int i = 0; i < asked.operand_count; i++)
+        if (!cJSON_AddStringToObject(command, names[i], asked.operands[i]))
+            return false;
+    return true;
+}
+
 static bool read_operands(cJSON *command)
 {
     enum operands operands = asked.verb->operands;
     bool takes_client = operands == CLIENT || operands == CLIENT_OR_NONE;
     int most = operands == NO_OPERANDS ? 0 : takes_client || operands == FOLDER ? 1 : asked.operand_count;
 
+    if (operands == BRIDGE_AND_FILTER)
+        return read_bridge(command);
     if (asked.operand_count > most)
         return complain("Unexpected argument", asked.operands[most]);
     if (operands == NAMES || operands == NAMES_AND_VALUES) {
@@ -220,7 +247,8 @@ EXPORT int ctrl_main(int argc, char *argv[], struct mosq_ctrl *ctrl)
         return HELP_PRINTED;
     }
     for (size_t i = 0; i < sizeof(verbs) / sizeof(verbs[0]); i++)
-        if (strcasecmp(argv[0], verbs[i].name) == 0)
+        if (strcasecmp(argv[0], verbs[i].name) == 0 ||
+            (verbs[i].operands == BRIDGE_AND_FILTER && strcasecmp(argv[0], verbs[i].command) == 0))
             asked.verb = &verbs[i];
     if (!asked.verb) {
         complain("Unknown command", argv[0]);

@@ -271,3 +271,67 @@ void print_backup(const cJSON *data)
     (void)data;
     puts("The backup is complete.");
 }
+
+static void print_rest(const cJSON *data, const cJSON *rows)
+{
+    if (number(data, "totalCount") > cJSON_GetArraySize(rows))
+        printf("%d of %.0f are shown. See --count and --offset.\n", cJSON_GetArraySize(rows),
+               number(data, "totalCount"));
+}
+
+void print_backlog(const cJSON *data)
+{
+    const cJSON *rows = cJSON_GetObjectItem(data, "topics");
+    int bridge_columns = name_columns(rows, "bridge", "BRIDGE");
+
+    if (cJSON_GetArraySize(rows) > 0)
+        printf("%-*s %9s %9s %9s  TOPIC\n", bridge_columns, "BRIDGE", "MESSAGES", "SIZE", "OLDEST");
+    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
+        printf("%-*s %9.0f %9s %9s  %s\n", bridge_columns, string(row, "bridge"), number(row, "count"),
+               size(number(row, "bytes")).chars, duration(number(row, "oldestSeconds")).chars, string(row, "topic"));
+    print_rest(data, rows);
+    printf("Waiting: %.0f (%s)\n", number(data, "count"), size(number(data, "bytes")).chars);
+}
+
+void print_purged(const cJSON *data)
+{
+    printf("Purged %.0f message%s.\n", number(data, "purged"), number(data, "purged") == 1 ? "" : "s");
+}
+
+void print_pauses(const cJSON *data)
+{
+    const cJSON *rows = cJSON_GetObjectItem(data, "bridges");
+
+    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next) {
+        const cJSON *filters = cJSON_GetObjectItem(row, "pausedTopics");
+        const cJSON *first = filters && !flag(row, "paused") ? filters->child : NULL;
+        printf("Bridge %s is %s", string(row, "bridge"), flag(row, "paused") || first ? "paused" : "not paused");
+        for (const cJSON *filter = first; filter; filter = filter->next)
+            printf("%s %s", filter == first ? " for" : ",", cJSON_GetStringValue(filter));
+        puts(".");
+    }
+}
+
+void print_set_aside(const cJSON *data)
+{
+    const cJSON *rows = cJSON_GetObjectItem(data, "messages");
+    int bridge_columns = name_columns(rows, "bridge", "BRIDGE"), topic_columns = name_columns(rows, "topic", "TOPIC");
+
+    if (number(data, "totalCount") == 0)
+        puts("Nothing is set aside.");
+    else
+        printf("%-*s %-*s %9s %9s  REASON\n", bridge_columns, "BRIDGE", topic_columns, "TOPIC", "SIZE", "AGE");
+    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
+        printf("%-*s %-*s %9s %9s  %s\n", bridge_columns, string(row, "bridge"), topic_columns, string(row, "topic"),
+               flag(row, "whole") ? size(number(row, "bytes")).chars : "not kept",
+               duration(number(row, "ageSeconds")).chars, string(row, "reason"));
+    print_rest(data, rows);
+}
+
+void print_retried(const cJSON *data)
+{
+    printf("Retrying %.0f message%s.\n", number(data, "retried"), number(data, "retried") == 1 ? "" : "s");
+    if (number(data, "kept") > 0)
+        printf("%.0f stay set aside: there is no room or no bridge for them, or their payload was not kept.\n",
+               number(data, "kept"));
+}

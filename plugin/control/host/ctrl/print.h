@@ -11,6 +11,11 @@ void print_settings(const cJSON *data);
 void print_config(const cJSON *data);
 void print_released(const cJSON *data);
 void print_backup(const cJSON *data);
+void print_backlog(const cJSON *data);
+void print_purged(const cJSON *data);
+void print_pauses(const cJSON *data);
+void print_set_aside(const cJSON *data);
+void print_retried(const cJSON *data);
 
 /* One value, or a repeatable option's values. */
 void print_setting(const cJSON *setting, const char *separator);

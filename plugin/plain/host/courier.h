@@ -1,0 +1,103 @@
+/* Takes an outbox to an ordinary far end, as plain PUBLISH packets.
+ *
+ * At the moment when a message can go, its copy is put in flight in Mosquitto's session, which remaps it, gives it a
+ * packet id and resends it after a cut, as for any bridge. The message stays in the journal until that copy is
+ * acknowledged.
+ *
+ *   choose.c   what goes next
+ *   flights.c  a copy in flight, and what its end means
+ *   watch.c    a far end that closes the connection, or does not answer */
+#pragma once
+
+#include "outbox/host/outlet.h"
+#include "outbox/shares.h"
+#include "plain/blame.h"
+#include "wire/pacer.h"
+
+/* Reasons of our own for FATE_REFUSED, beside MQTT's codes. */
+#define REFUSED_BY_CLOSING 1
+#define REFUSED_UNTRIED 2
+
+struct copy {
+    struct courier *courier; /* NULL once that is gone */
+    struct parcel *parcel;   /* NULL if it is unwanted, or is from an earlier run and has not been met yet */
+    uint64_t id;
+    bool unwanted, bulk;
+    bool on_wire;        /* Of this connection */
+    bool was_passed;     /* On an earlier one */
+    instant_t passed_at; /* When a later one was acknowledged, or 0 */
+    struct pacer_stamp stamp;
+    struct suspicion suspicion;
+    struct copy *prev, *next;
+};
+
+struct courier {
+    struct outlet *outlet;
+    /* Called once for each message, just before it is freed. `reason` goes with FATE_REFUSED. */
+    void (*finished)(void *context, const struct parcel *parcel, enum fate fate, uint8_t reason);
+    void (*review_soon)(void *context);
+    void *context;
+
+    struct copy *copies;    /* In the order sent */
+    struct copy *handing;   /* To Mosquitto, further up the stack */
+    struct copy *delivered; /* From an earlier run, and acknowledged before they were met */
+    uint64_t last_restored_id;
+    struct parcel *returned; /* They go back in the outbox once nothing is in flight */
+    size_t on_wire_count, bulk_count, taken_bytes;
+
+    struct pacer pacer;
+    struct shares shares;
+    size_t small_bulk_bytes; /* Since the last large message */
+    struct blame blame;
+    instant_t connected_at, heard_at, resting_until, wake_at;
+    duration_t socket_round_trip;
+    bool has_ack, timed_out;
+    unsigned timeouts_in_a_row;
+
+    /* For a far end that is over its quota. */
+    size_t narrowed_window, acks_since_widening;
+    duration_t rest;
+    uint64_t throttled_id;
+    unsigned throttled_count;
+    bool took_another;
+};
+
+/* flights.c. Mosquitto's hooks: */
+bool courier_follow(struct courier *courier, void *entry, const struct mosquitto_entry_info *info);
+int courier_resend(void *entry);
+void courier_ended(void *entry, enum mosquitto_entry_end end, uint8_t reason_code);
+
+/* The id of the journal's message that this is a copy of, or 0. */
+uint64_t courier_original_of(const struct mosquitto_base_msg *msg);
+/* Puts what is in flight back in the outbox, and has its copies dropped. With `wanted`, only if that is true of one. */
+void courier_recall(struct courier *courier, bool (*wanted)(void *context, const struct parcel *parcel), void *context);
+void courier_put_back_returned(struct courier *courier);
+void courier_free(struct courier *courier);
+/* The parcel is next in its flow. Returns false if it must wait for the disk or for memory. */
+bool courier_dispatch(struct courier *courier, struct parcel *parcel, struct suspicion suspicion);
+/* Likewise: returns true if a copy from an earlier run has seen to it. */
+bool courier_meet(struct courier *courier, struct parcel *parcel);
+void courier_finish(struct courier *courier, struct parcel *taken, enum fate fate, uint8_t reason);
+void courier_narrow_window(struct courier *courier);
+/* The copy is unwanted from now on. Returns its parcel, or NULL. */
+struct parcel *copy_detach(struct copy *copy);
+void copy_take_off_wire(struct copy *copy, bool answered);
+/* For the log and the operator. */
+const char *refusal_text(uint8_t reason);
+
+/* watch.c */
+void courier_connected(struct courier *courier);
+void courier_disconnected(struct courier *courier);
+/* Returns when it is next due, or 0 if the connection must be closed, for the far end leaves a message unanswered. */
+instant_t courier_review(struct courier *courier);
+void courier_wake_at(struct courier *courier, instant_t at);
+/* Whether a suspect may go now. If not, the client is woken when it may. */
+bool courier_may_try_suspect(struct courier *courier);
+
+/* choose.c: from Mosquitto's `next`. Returns whether it has dealt with a message. */
+bool courier_send(struct courier *courier);
+
+static inline struct likeness likeness_of(const struct parcel *parcel)
+{
+    return (struct likeness){parcel->flow->key, parcel->body->bytes};
+}
