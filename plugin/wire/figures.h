@@ -48,6 +48,8 @@ struct bridge_figures {
     duration_t round_trip;
     uint64_t rate_bytes_per_s;
     uint64_t batch_bytes; /* The size of a slice or a batch now */
+    uint64_t quota_bytes; /* 0 for none */
+    uint64_t quota_used_bytes;
     struct bridge_counters counters;
 };
 

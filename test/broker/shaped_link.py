@@ -45,6 +45,9 @@ class ShapedLink:
     def set_rate(self, rate_bit_s: float) -> None:
         self._wire.apply(replace(self._shape, rate_bit_s=rate_bit_s))
 
+    def carried_bytes(self) -> int:
+        return self._wire.carried()[1]
+
     def connect(self, client_id: str, buffer_bytes: int = ROOMY_BUFFER_BYTES) -> Client:
         """From behind the link, to a broker that has LISTENER."""
         with inside(self._wire.site.namespace.path):

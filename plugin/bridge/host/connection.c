@@ -1,4 +1,4 @@
-#include "bridge/host/bridge.h"
+#include "bridge/host/metering.h"
 #include "session/host/socket.h"
 
 /* A receiver that has stopped reading says so this often, well within the least timeout. */
@@ -124,6 +124,7 @@ void connection_ends(struct session *session)
     if (bridge->connection.hello_received)
         bridge->parted_at = lanes_read_clock(session->lanes);
     bridge->connection = (struct connection){0};
+    session->rationed = false;
     packer_close(&bridge->sender.packer);
     packer_close(&bridge->receiver.packer);
     room_forget(bridge, NULL);
@@ -237,6 +238,7 @@ static void put_hello(struct bridge *bridge, struct wire_writer *writer)
         .room = room_for_sender(bridge),
         .extended = true,
         .wants_ages = bridge->connection.address >= 0,
+        .clearance = metering_ration(bridge),
         .packing = packer_offer(&bridge->receiver.packer, codec_for(bridge), bridge_count(bridge)),
     };
     receiver_greet(&bridge->receiver, &hello);
@@ -250,7 +252,6 @@ static void put_data(struct bridge *bridge, struct wire_writer *writer)
     struct sender *sender = &bridge->sender;
     sender->small_bytes = lanes->sched->options.rules.threshold_bytes;
     sender->fixed_batch_bytes = lanes->bridges->options.batch_bytes;
-    sender->clearance = bridge->outlet.session->clearance;
     /* While the journal cannot be written, or is full, publishers wait for the far end's acks. */
     sender->patient = bridge->connection.version >= 2 && !journal_status(lanes->scribe->journal)->error &&
                       !bridge->outlet.has_paused_publishers;
@@ -260,9 +261,10 @@ static void put_data(struct bridge *bridge, struct wire_writer *writer)
     }
     bool was_idle = sender_waiting_since(sender) == NEVER;
     bridge->outlet.in_use = true;
-    bool sent = sender_next(sender, writer, lanes_read_clock(lanes));
+    bool sent = sender->clearance != CLEAR_NOTHING && sender_next(sender, writer, lanes_read_clock(lanes));
     bridge->outlet.in_use = false;
     outbox_prefetch(&bridge->outlet.keeper.outbox);
+    sender->interrupted &= sender->clearance != CLEAR_NOTHING;
     if ((sent && was_idle) || sender->interrupted || (sender->outbox->starved && !bridge->connection.starved_at) ||
         (bridge->outlet.has_paused_publishers && !timer_is_set(&lanes->timers, &bridge->timer)))
         bridge_review_soon(bridge);
@@ -280,6 +282,7 @@ bool connection_send(struct session *session)
         return ordinary_send(bridge);
     if (connection->failure)
         return false;
+    metering_apply(bridge);
     if (!connection->hello_sent) {
         /* It tells the far end what it may forget, so all of that must be stored, as must this run's era. */
         if (bridge->receiver.settled == bridge->receiver.received && !bridge->restored_at &&

@@ -1,4 +1,4 @@
-#include "bridge/host/bridge.h"
+#include "bridge/host/metering.h"
 #include "catchup/host/catchup.h"
 #include "delivery/host/delivery.h"
 #include "late/host/late.h"
@@ -158,8 +158,18 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     FOR_EACH_BRIDGE (lanes, bridge) {
         bridge_find_oldest(bridge, false);
         struct bridge_figures figures = bridge_figures(bridge);
+        metering_figures(lanes, &figures);
         if (bridge_is_shown(bridge))
             snapshot_add_bridge(snapshot, &figures);
+    }
+    /* Another broker's bridge that comes in is known for one only by its rate or quota. */
+    for (struct tap *tap = lanes->tariff->taps[false]; tap; tap = tap->hh.next) {
+        struct bridge_figures figures = {tap->name, tap->name, tap->session ? BRIDGE_ORDINARY : BRIDGE_DOWN,
+                                         .progress = 1, .time_left = -1};
+        if (outlet_find(lanes->outlets, tap->name))
+            continue;
+        metering_figures(lanes, &figures);
+        snapshot_add_bridge(snapshot, &figures);
     }
 }
 
