@@ -25,4 +25,4 @@ target_include_directories(mosquitto_ctrl_lanes SYSTEM PRIVATE "${MOSQUITTO_PATC
 target_link_libraries(mosquitto_ctrl_lanes PRIVATE lanes_flags mosquitto_headers PkgConfig::cjson m)
 install(TARGETS mosquitto_ctrl_lanes LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 
-add_subdirectory(transform/host/worker)
+add_subdirectory(program/host/worker)

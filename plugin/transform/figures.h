@@ -13,4 +13,5 @@ struct transform_counters {
 struct transform_figures {
     const char *bridge, *filter, *direction, *file;
     struct transform_counters counters;
+    struct transform_figures *prev, *next;
 };

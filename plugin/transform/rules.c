@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "transform/exchange.h"
+#include "program/exchange.h"
 
 #define BLANKS " \t"
 
@@ -138,5 +138,5 @@ void rules_inherit(struct rules *rules, const struct rules *old)
 struct transform_figures rule_figures(const struct rule *rule)
 {
     return (struct transform_figures){rule->bridge, rule->filter, direction_name(rule->direction), rule->file,
-                                      rule->counters};
+                                      .counters = rule->counters};
 }

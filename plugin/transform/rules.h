@@ -2,8 +2,8 @@
 #pragma once
 
 #include "options/types.h"
+#include "program/source.h"
 #include "transform/figures.h"
-#include "transform/source.h"
 
 enum direction {
     DIRECTION_IN,

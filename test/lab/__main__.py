@@ -24,6 +24,11 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "cluster": ("lab.cluster.command", "HAProxy spreads 10,000 subscribers over three brokers, and one is killed"),
     "devices": ("lab.devices.fleet", "Devices that keep their own history catch up at once, beside live records"),
     "devices-sweep": ("lab.devices.sweep", "The time that a device takes to catch up, at each batch size"),
+    "transform": (
+        "lab.transform.paper",
+        "Two providers' JSON becomes one model, with a bridge for each provider or hub",
+    ),
+    "transform-speed": ("lab.transform.speed", "A transform beside a Python client, and pings beside an endless one"),
 }
 
 

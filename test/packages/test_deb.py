@@ -37,6 +37,8 @@ def test_a_clean_machine_gets_a_broker_with_lanes_on(debian):
     assert debian("stat -c %U /var/lib/mosquitto/mosquitto.db") == "mosquitto\n"
     assert "mosquitto.service" in debian("ls /etc/systemd/system/multi-user.target.wants")
     debian("gzip -t /usr/share/man/man7/mosquitto-lanes.7.gz /usr/share/man/man5/mosquitto.conf.5.gz")
+    example = "/usr/share/doc/mosquitto-lanes/examples/transforms/north"
+    assert debian(f"lanes-transform {example}.jq {example}.json").startswith("model/north/buoy7 {")
 
     debian(f"echo '# mine' >>/etc/mosquitto/mosquitto.conf; {INSTALL} --reinstall /lanes.deb")
     assert debian("tail -1 /etc/mosquitto/mosquitto.conf") == "# mine\n"

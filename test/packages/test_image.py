@@ -55,7 +55,7 @@ def test_layout_is_the_official_images(image, run_container):
     container.wait_log(RUNNING)
     assert container.shell("grep -E '^[UG]id' /proc/1/status | cut -f2").stdout.split() == ["1883", "1883"]
     libraries = container.shell(
-        "ldd /usr/bin/mosquitto_{pub,sub,rr,ctrl,passwd,signal} /usr/bin/lanes-sim /usr/lib/mosquitto_*.so"
+        "ldd /usr/bin/mosquitto_{pub,sub,rr,ctrl,passwd,signal} /usr/bin/lanes-{sim,transform} /usr/lib/mosquitto_*.so"
         " /usr/lib/mosquitto_{acl_file,dynamic_security,password_file,persist_sqlite,sparkplug_aware}.so"
     )
     assert "not found" not in libraries.stdout

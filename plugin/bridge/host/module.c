@@ -1,5 +1,6 @@
 /* Joins bridges to Mosquitto's sessions. */
 #include "bridge/host/bridge.h"
+#include "transform/host/transform.h"
 
 /* A machine that has just booted may yet set its clock, so what an earlier run left does not expire before this. */
 #define CLOCK_SETTLES (10 * SECOND)
@@ -57,6 +58,8 @@ static uint64_t take(void *context, const struct mosquitto_entry_info *info, boo
         return outgoing_bridge && takeover_offer(session, info);
     if (outgoing_bridge && !session->outlet)
         adopt(session->client, session->lanes);
+    if (!(info = transform_offer(session, info)))
+        return 1;
     struct outlet *outlet = session->outlet;
     /* Once a client that no longer speaks the protocol has all that the outbox held, it is like any subscriber. */
     if (!outlet || (outlet->ordinary && !outlet->keeper.outbox.flows))
@@ -93,10 +96,16 @@ static uint64_t waiting(void *lanes, struct mosquitto *client)
 static const struct mosquitto_courier courier = {follow, courier_resend, courier_ended, waiting};
 static const struct mosquitto_carrier carrier = {MOSQ_CARRIER_VERSION, connection_hello, take, outlet_route_early};
 
+static bool open_new_journal(struct lanes *lanes)
+{
+    return bridges_open_journal(lanes, false);
+}
+
 static int start(struct lanes *lanes)
 {
     struct bridges *bridges = lanes->bridges;
     bridges->lanes = lanes;
+    lanes->transforms->open_journal = open_new_journal;
     bridges->run = bridge_random();
     bridges->packing.total_bytes = &lanes->memory->packing_bytes;
     bridges->codec.purse = &bridges->packing;

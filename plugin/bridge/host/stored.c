@@ -3,6 +3,7 @@
 
 #include "aside/host/aside.h"
 #include "bridge/host/bridge.h"
+#include "transform/host/transform.h"
 
 void bridge_save(struct bridge *bridge)
 {
@@ -42,6 +43,9 @@ static bool found_fact(void *context, const struct journal_fact *fact, const cha
     struct lanes *lanes = context;
     struct outlet *outlet = outlet_numbered(lanes->outlets, fact->bridge);
     struct retained *entry;
+    bool taken;
+    if (intakes_found_fact(lanes->transforms, fact, text, &taken))
+        return taken;
     if (aside_found_fact(lanes->aside, fact))
         return true;
     switch (fact->kind) {
@@ -76,6 +80,9 @@ static bool found_flow(void *context, const struct journal_flow *flow)
 {
     struct lanes *lanes = context;
     struct outlet *outlet = outlet_numbered(lanes->outlets, flow->bridge);
+    bool taken;
+    if (intakes_found_flow(lanes->transforms, flow, &taken))
+        return taken;
     if (aside_found_flow(lanes->aside, flow) || position_found_flow(&bridge_of(outlet)->position, flow) ||
         flow->number >= FLOW_NUMBERS)
         return true;

@@ -4,7 +4,7 @@
 #include <jq.h>
 #include <stdbool.h>
 
-#include "transform/host/worker/text.h"
+#include "program/host/worker/text.h"
 
 /* Returns NULL, having put the reason in `result`. */
 jq_state *program_compile(const char *source, size_t bytes, struct text *result);

@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "outbox/message.h"
-#include "transform/exchange.h"
+#include "program/exchange.h"
 
 #define PAYLOAD_TOO_LARGE "the payload is larger than " LIMIT_TEXT(TRANSFORM_PAYLOAD_MB) " MB"
 /* A worker that says nothing for this long has been stopped from outside. */
@@ -61,6 +61,8 @@ void runner_add(struct runner *runner, struct errand *errand);
 /* Writes what the socket takes. */
 void runner_send(struct runner *runner);
 enum runner_news runner_hear(struct runner *runner, struct outcome *outcome);
+/* Gives back what a large reply took, once no errand is left. */
+void runner_rest(struct runner *runner);
 /* For a runner with no errands, where there is no loop to hold up. A worker that is lost is a REPLY_FATAL. */
 void runner_await(struct runner *runner, struct errand *errand, struct outcome *outcome);
 

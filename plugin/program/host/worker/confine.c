@@ -1,4 +1,4 @@
-#include "transform/host/worker/confine.h"
+#include "program/host/worker/confine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "transform/exchange.h"
+#include "program/exchange.h"
 
 #if defined(__x86_64__)
 #define ARCHITECTURE AUDIT_ARCH_X86_64

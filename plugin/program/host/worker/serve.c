@@ -1,4 +1,4 @@
-#include "transform/host/worker/serve.h"
+#include "program/host/worker/serve.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -8,9 +8,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "transform/exchange.h"
-#include "transform/host/worker/confine.h"
-#include "transform/host/worker/program.h"
+#include "program/exchange.h"
+#include "program/host/worker/confine.h"
+#include "program/host/worker/program.h"
 
 /* Of processor time, so an idle worker has none. */
 #define TICK (10 * MILLISECOND)

@@ -1,4 +1,4 @@
-#include "transform/host/worker/text.h"
+#include "program/host/worker/text.h"
 
 #include <stdlib.h>
 

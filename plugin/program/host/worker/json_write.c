@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "transform/exchange.h"
-#include "transform/host/worker/json.h"
+#include "program/exchange.h"
+#include "program/host/worker/json.h"
 
 /* Below this jq writes a whole number with no exponent. */
 #define PLAIN_INTEGERS 1e15

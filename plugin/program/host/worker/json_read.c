@@ -2,8 +2,8 @@
 #include <jv_unicode.h>
 #include <stdint.h>
 
-#include "transform/exchange.h"
-#include "transform/host/worker/json.h"
+#include "program/exchange.h"
+#include "program/host/worker/json.h"
 
 /* A double holds these exactly, and is quicker than the literal that jq otherwise keeps. */
 #define SHORT_INTEGER_DIGITS 15

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "transform/host/worker/serve.h"
+#include "program/host/worker/serve.h"
 
 struct text {
     char *at;

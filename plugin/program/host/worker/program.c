@@ -1,11 +1,11 @@
-#include "transform/host/worker/program.h"
+#include "program/host/worker/program.h"
 
 #include <compile.h>
 #include <jq_parser.h>
 #include <linker.h>
 
-#include "transform/exchange.h"
-#include "transform/host/worker/json.h"
+#include "program/exchange.h"
+#include "program/host/worker/json.h"
 
 /* to_topic() yields [mark, topic, payload]. The mark is known by its address, so that no payload can imitate it. */
 static const char prelude[] = "def to_topic($name): [$__mark, $name, .];";

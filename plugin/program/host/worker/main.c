@@ -3,9 +3,9 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "transform/host/runner.h"
-#include "transform/host/worker/text.h"
-#include "transform/source.h"
+#include "program/host/runner.h"
+#include "program/host/worker/text.h"
+#include "program/source.h"
 
 enum {
     MESSAGE_FAILS = 1,

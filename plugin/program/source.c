@@ -1,4 +1,4 @@
-#include "transform/source.h"
+#include "program/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "transform/exchange.h"
+#include "program/exchange.h"
 
 static const char *read_open(struct source *source, int file)
 {

@@ -5,7 +5,7 @@
 #include <jv.h>
 #include <stdbool.h>
 
-#include "transform/host/worker/text.h"
+#include "program/host/worker/text.h"
 
 /* `bytes` has room for one more. On failure the result is invalid, and has the reason as its message. */
 jv json_read(char *bytes, size_t count);

@@ -1,4 +1,4 @@
-#include "transform/host/runner.h"
+#include "program/host/runner.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -173,6 +173,14 @@ enum runner_news runner_hear(struct runner *runner, struct outcome *outcome)
             return count < 0 && (errno == EAGAIN || errno == EINTR) ? RUNNER_QUIET : RUNNER_LOST;
         runner->heard_bytes += (size_t)count;
     }
+}
+
+void runner_rest(struct runner *runner)
+{
+    if (runner->errands || runner->capacity <= HEARD_BYTES)
+        return;
+    runner->heard_bytes = runner->used_bytes = 0;
+    resize(runner, 0);
 }
 
 void runner_await(struct runner *runner, struct errand *errand, struct outcome *outcome)
