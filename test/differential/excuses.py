@@ -40,6 +40,12 @@ def _published(spell: Spell) -> list[dict[str, Any]]:
     return [message for step in steps for message in step.get("messages", [step["will"]] if "will" in step else [])]
 
 
+def _may_expire(spell: Spell, message: Content) -> bool:
+    """An MQTT 3 client is not told."""
+    expiring = (one["topic"] for one in _published(spell) if "MessageExpiryInterval" in one.get("properties", {}))
+    return "expires at" in message.properties or (not message.properties and message.topic in expiring)
+
+
 def _may_lack(spell: Spell, side: list[Seen], message: Content) -> bool:
     """Whether a message that one broker sent could, in the other, be waiting for acks still, or have ended waiting."""
     if not spell.held or not spell.over:
@@ -49,7 +55,7 @@ def _may_lack(spell: Spell, side: list[Seen], message: Content) -> bool:
     connacks = [seen for seen in side if seen.kind == "CONNACK" and seen.step > sent_at]
     return (
         any(seen.detail.startswith("00") for seen in connacks)  # no session is present
-        or ("wait" in since and "expires at" in message.properties)
+        or ("wait" in since and _may_expire(spell, message))
         or (bool(connacks) and ("acl" in spell.script.config or spell.asked("MaximumPacketSize")))
         or ("restart" in since | {spell.script.steps[sent_at]["do"]} and not message.qos)
     )
@@ -113,7 +119,14 @@ def lost_alias(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 def dup_flag(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     if spell.script.config.get("persistence") != "sqlite" or all(step["do"] != "restart" for step in spell.steps):
         return stock, ours
-    return [replace(seen, detail=seen.detail or "DUP") if seen.resent else seen for seen in stock], ours
+    # SQLite keeps one flag for all of a session's copies of a message.
+    resent = {seen.content for seen in stock if seen.resent}
+
+    def flagged(side: list[Seen]) -> list[Seen]:
+        return [replace(seen, detail="DUP") if seen.message in resent and not seen.resent else seen for seen in side]
+
+    stock = [replace(seen, detail=seen.detail or "DUP") if seen.resent else seen for seen in stock]
+    return flagged(stock), flagged(ours)
 
 
 def last_words(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
@@ -151,7 +164,8 @@ def qos0_room(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 
 
 def cleared_place(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
-    cleared = any(message.get("retain") and message.get("size") == 0 for message in _published(spell))
+    retained = (message for message in _published(spell) if message.get("retain"))
+    cleared = any(one.get("size") == 0 or "MessageExpiryInterval" in one.get("properties", {}) for one in retained)
     theirs, mine = _retained(stock), _retained(ours)
     # The order also decides which of them come before a slot is lost.
     if cleared and theirs != mine and (Counter(theirs) == Counter(mine) or _can_lose_slots(spell)):
@@ -169,7 +183,25 @@ def all_retained(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
 
 def _can_lose_slots(spell: Spell) -> bool:
     denied = spell.script.config.get("neighbour") and any(one["topic"] == "m/secret" for one in _published(spell))
-    return bool(denied) or spell.asked("MaximumPacketSize")
+    connects = list(spell.script.taken("connect", spell.client))
+    rechecked = "acl" in spell.script.config and len(connects) > 1
+    return bool(denied) or rechecked or spell.asked("MaximumPacketSize")
+
+
+def _stock_kept_what_it_could_not_send(spell: Spell, stock: list[Seen], ours: list[Seen]) -> bool:
+    """Behind a lost slot, until a connection on other terms could take it."""
+    connects = list(spell.script.taken("connect", spell.client))
+    limits = [step.get("properties", {}).get("MaximumPacketSize") for step in connects]
+    was_mounted = any(step.get("via") == "mounted" for step in connects)
+
+    def was_unsendable(message: Content) -> bool:
+        too_large = any(
+            limit and message.size + len(message.topic) + len(message.properties) > limit for limit in limits
+        )
+        return message.qos > 0 and (too_large or (was_mounted and len(message.topic) <= len(MOUNT_POINT)))
+
+    missing = _surplus(ours, stock)
+    return any(seen.kind == "CONNACK" for seen in stock) and bool(missing) and all(map(was_unsendable, missing))
 
 
 def freed_slot(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
@@ -180,6 +212,16 @@ def freed_slot(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     passed = next((one.qos and not other.qos and one.topic != other.topic for one, other in pairs if one != other), 0)
     if ((queued_qos0 or _can_lose_slots(spell)) and _is_behind(stock, ours)) or (queued_qos0 and spell.away and passed):
         _part_if_ours_has_more(stock, ours)
+    if _stock_kept_what_it_could_not_send(spell, stock, ours):
+        raise Parted
+    return stock, ours
+
+
+def expired_in_flight(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    waited = spell.held and not spell.over and any(step["do"] == "wait" for step in spell.steps)
+    expired = any(message.qos and _may_expire(spell, message) for message in _messages(ours))
+    if waited and expired and any(message.qos for message in _surplus(ours, stock)):
+        raise Parted
     return stock, ours
 
 
@@ -211,7 +253,9 @@ def topic_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
         elif in_ours.count(message) == in_stock.count(message):
             ahead = Counter(in_ours[: len(in_ours) - in_ours[::-1].index(message)])
             ahead -= Counter(in_stock[: len(in_stock) - in_stock[::-1].index(message)])
-            if any(other.qos and _must_precede(other, message) for other in ahead):
+            steps = [max(seen.step for seen in side if seen.message == message) for side in (stock, ours)]
+            waited = spell.held and steps[0] < steps[1] and _may_have_a_leader(spell, message)
+            if waited or any(other.qos and _must_precede(other, message) for other in ahead):
                 stayed.add(message)
     return _without(stock, stayed), _without(ours, stayed)
 
@@ -228,8 +272,18 @@ def _must_precede(one: Content, other: Content) -> bool:
     return other.serial < 0 or (one.topic == other.topic and (unknown or one.serial <= other.serial))
 
 
+def _without_qos0_behind_the_spool(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
+    """Those that passed a full window in stock must still arrive, once the client acknowledges."""
+    passing = {seen.message for seen in stock if seen.message and not seen.message.qos and seen.unacknowledged}
+    late = passing - _surplus(stock, ours) - (_surplus(ours, stock) if spell.over else set())
+    return _without(stock, late), _without(ours, late)
+
+
 def burst_order(spell: Spell, stock: list[Seen], ours: list[Seen]) -> Sides:
     in_stock, in_ours = _messages(stock), _messages(ours)
+    if "memory_budget" in spell.script.config.get("lanes", {}):
+        stock, ours = _without_qos0_behind_the_spool(spell, stock, ours)
+        in_stock, in_ours = _messages(stock), _messages(ours)
     if spell.held or Counter(in_stock) != Counter(in_ours):
         return stock, ours
 

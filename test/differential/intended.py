@@ -58,7 +58,7 @@ INTENDED = (
     Intended(
         "Clearing what is not retained",
         needs_plugin=False,
-        stock="Keeps the topic's name in memory for good, and so its place in the order of retained messages",
+        stock="Keeps the name of such a topic, or an expired one, in memory, and so its place among retained messages",
         ours="Forgets it",
         excuse=excuses.cleared_place,
     ),
@@ -127,6 +127,13 @@ INTENDED = (
         excuse=excuses.restored_copies,
     ),
     Intended(
+        "Expiry in flight",
+        needs_plugin=True,
+        stock="Gives the slot of an unacknowledged message that has expired to the next, beyond Receive Maximum",
+        ours="Waits for its ack",
+        excuse=excuses.expired_in_flight,
+    ),
+    Intended(
         "Closing connection",
         needs_plugin=True,
         stock="Sends a client its own Will, and what it published just before a protocol error, as it closes the "
@@ -159,7 +166,7 @@ INTENDED = (
         "QoS 0 in a burst",
         needs_plugin=True,
         stock="When a burst overfills the in-flight window, QoS 0 passes the rest of it, however soon the acks come",
-        ours="It may keep its place, if the client acknowledges at once",
+        ours="It may keep its place, if the client acknowledges at once or the backlog is on disk",
         excuse=excuses.burst_order,
     ),
     Intended(
@@ -180,8 +187,8 @@ INTENDED = (
     Intended(
         "Lost in-flight slots",
         needs_plugin=True,
-        stock="Until the client reconnects, loses a slot for each message that is too large for it or that a plugin "
-        "denies, and for each QoS 0 message that was queued offline; with none left, sends no more QoS 1 or 2",
+        stock="Until the client reconnects, loses a slot for each message that is too large for it or that it may not "
+        "have, and for each QoS 0 message that was queued offline; with none left, sends no more QoS 1 or 2",
         ours="Keeps the whole window, and sends QoS 0 without a slot",
         excuse=excuses.freed_slot,
     ),
