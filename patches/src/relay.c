@@ -195,7 +195,7 @@ BROKER_EXPORT uint8_t mosquitto_client_publish(struct mosquitto *client, const s
 BROKER_EXPORT const struct mosquitto_base_msg *mosquitto_client_retained(struct mosquitto *client, const char *topic)
 {
 	struct mosquitto__retainhier *node = NULL, *parent;
-	char *local = local_topic(client, topic), *copy, **levels;
+	char *local = client ? local_topic(client, topic) : mosquitto_strdup(topic), *copy, **levels;
 
 	if(local && sub__topic_tokenise(local, &copy, &levels, NULL) == MOSQ_ERR_SUCCESS){
 		HASH_FIND(hh, db.retains, levels[0], strlen(levels[0]), node);

@@ -135,6 +135,25 @@ def test_a_topic_keeps_its_order_when_a_reload_changes_its_class(start_broker, t
     assert on("m/a", messages) == on("m/b", messages) == numbers(2 * count)
 
 
+@pytest.mark.parametrize("mount_point", ["", "site/"])
+def test_an_alarm_passes_a_new_subscriptions_retained_messages_but_not_its_own(make_broker, mount_point):
+    broker = make_broker(UNLIMITED, memory_budget="1MB", urgent=mount_point + ALARMS)
+    port = broker.free_port()
+    broker.config += f"listener {port} 127.0.0.1\n" + (mount_point and f"mount_point {mount_point}")
+    broker.start()
+    broker.addresses["tcp"] = port
+    publisher = broker.connect()
+    for number in range(300):
+        publisher.publish(f"m/a/{number}", b"x", retain=True)
+    publisher.publish("m/alarm/door", b"closed", retain=True)
+    client = subscriber(broker, "sub")
+    publisher.publish("m/alarm/fire", b"")
+    publisher.publish("m/alarm/door", b"open")
+    messages = client.receive_many(303)
+    assert topics(messages).index("m/alarm/fire") < 200
+    assert on("m/alarm/door", messages) == [b"closed", b"open"]
+
+
 @pytest.mark.parametrize("overflow", ["pause", "drop"])
 @pytest.mark.parametrize(("spool_limit", "size"), [("0", 100), ("4MB", 100), ("4MB", 60 * KB)])
 def test_a_camera_that_fills_the_spool_costs_no_alarm_its_place(start_broker, tmp_path, spool_limit, size, overflow):

@@ -66,7 +66,7 @@ enum mosquitto_publish_flags {
 mosq_EXPORT uint8_t mosquitto_client_publish(struct mosquitto *client, const struct mosquitto_base_msg *msg, unsigned int flags);
 
 /* The retained message that the client would replace by publishing to `topic`,
- * or NULL. It is valid until the next publish. */
+ * or NULL. It is valid until the next publish. With no client, `topic` is as stored. */
 mosq_EXPORT const struct mosquitto_base_msg *mosquitto_client_retained(struct mosquitto *client, const char *topic);
 
 /* The max_packet_size option, or 0. */

@@ -53,7 +53,7 @@ static bool follows_a_cursor(const struct session *session, const struct mosquit
 {
     if (session->parking->cursors == 0 || (session->parking->walking && info->on_subscribe))
         return false;
-    return !info->msg->retain && mosquitto_client_retained(session->client, info->msg->topic);
+    return !info->msg->retain && mosquitto_client_retained(NULL, info->msg->topic);
 }
 
 bool parking_claim_own_line(struct session *session, const struct message_class *class,
