@@ -115,7 +115,9 @@ static duration_t starved_round_trip(const struct link_estimate *link, uint64_t 
     double empty_s = fmax(acks_fresh(link, now) ? link->acks.standing_s : 0, base_s(link));
     double pace = transfers_slow(link, now) ? link->transfers.latest_s_per_byte : 0;
 
-    if (probing(link) && empty_s > 0 && latest_s > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
+    /* Behind a queue, a probe that needs one more round trip would pass for a lack of rate. */
+    if (probing(link) && !link_others_queue(link, now) && empty_s > 0 &&
+        latest_s > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
         pace = fmax(pace, (latest_s - empty_s) / link->probes.bytes);
     if (link->probes.slow)
         pace = fmax(pace, empty_s * sqrt(link->spell_loss) / MATHIS_BYTES);
@@ -165,6 +167,11 @@ bool link_congested(const struct link_estimate *link, duration_t configured_thre
 bool link_merely_lossy(const struct link_estimate *link, instant_t now)
 {
     return link->probes.slow && !link->probes.proven && !transfers_slow(link, now);
+}
+
+bool link_others_queue(const struct link_estimate *link, instant_t now)
+{
+    return link->acks.slow_run > 0 && acks_fresh(link, now);
 }
 
 duration_t link_congested_for(const struct link_estimate *link, instant_t now)

@@ -44,7 +44,6 @@ struct link_transfers {
     struct calm calm_s_per_byte;
     float latest_s_per_byte;
     bool slow;
-    instant_t slow_since; /* the start of the latest unbroken run of slow samples */
     instant_t slow_until; /* when a slow transfer stops saying anything about the present */
 };
 
@@ -135,6 +134,9 @@ bool link_congested(const struct link_estimate *link, duration_t configured_thre
 
 /* Whether lost packets, with no queue behind them, are all that this spell has to show. */
 bool link_merely_lossy(const struct link_estimate *link, instant_t now);
+
+/* Whether small messages meet a queue when none of our own data is ahead of them. */
+bool link_others_queue(const struct link_estimate *link, instant_t now);
 
 /* How long a congested link has been so. */
 duration_t link_congested_for(const struct link_estimate *link, instant_t now);

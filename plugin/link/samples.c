@@ -10,11 +10,8 @@
 #define LOSSY_PROBES_TO_BELIEVE 4
 /* A transfer's pace swings by about a factor of two with TCP's window, so congestion is well beyond that. */
 #define SLOW_TRANSFER_FACTOR 3.0
-/* The meter's samples of one transfer are less than this apart: a second, and the pause until its next reading. */
+/* A slow sample speaks until the transfer's next is overdue: a second, and the pause until the meter's next reading. */
 #define TRANSFER_BREAK (1500 * MILLISECOND)
-/* How long a slow transfer speaks for the link, as a share of the time that it took. More spares small messages in a
- * long spell, and delays large ones after a short one. Chosen on `dip` without probes. */
-#define UNSEEN_SHARE 0.75
 
 void link_init(struct link_estimate *link)
 {
@@ -215,12 +212,9 @@ void link_transferred(struct link_estimate *link, instant_t now, struct rate_sam
     if (sample.bytes == 0 || sample.elapsed <= 0)
         return;
     if (transfer_is_slow(link, sample)) {
-        if (!transfers->slow || began - link->spells.last_slow > TRANSFER_BREAK)
-            transfers->slow_since = began;
         transfers->latest_s_per_byte = pace_of(sample);
         transfers->slow = true;
-        transfers->slow_until =
-            now + later(bounded(UNSEEN_SHARE * to_seconds(now - transfers->slow_since)), TRANSFER_BREAK);
+        transfers->slow_until = now + TRANSFER_BREAK;
         saw_slow(link, began, now);
     } else if ((double)sample.bytes > FIRST_WINDOW_BYTES) {
         if (transfers->slow && !link->probes.slow)

@@ -10,15 +10,14 @@
 /* The forecast changes with the spell's age, so a hold is reconsidered as often as probes come by default. */
 #define RECONSIDER SECOND
 
-/* Near the break-even point a noisy sample would end a hold, and the wait so far would have been for nothing.
- * Without this, `cross` with downloads is not held for. */
+/* Near the break-even point a noisy sample would end a hold, and the wait so far would have been for nothing. */
 #define HYSTERESIS 1.5
 #define HYSTERESIS_AFTER (100 * MILLISECOND)
 
 /* Small messages arrive evenly during a transfer, and each waits for the rest of it. */
-static double cost_of_sending_s(const struct policy_question *question, double transfer_s)
+static double cost_of_sending_s(double small_per_s, double transfer_s)
 {
-    return transfer_s + question->small_per_s * transfer_s * transfer_s / 2;
+    return transfer_s + small_per_s * transfer_s * transfer_s / 2;
 }
 
 static struct policy_decision decide(const struct policy_settings *settings, const struct link_estimate *link,
@@ -32,7 +31,9 @@ static struct policy_decision decide(const struct policy_settings *settings, con
     duration_t patience = earlier(question->waiting_since + settings->max_hold - now, SPELL_LIMIT - age);
     double calm_s = to_seconds(link_round_trip(link, question->bytes));
     double slow_s = calm_s + to_seconds(link_extra_latency(link, question->bytes, now));
-    double saving_s = cost_of_sending_s(question, slow_s) - cost_of_sending_s(question, calm_s);
+    /* Small messages wait in other people's queue whatever we hold, so only the message's own gain counts there. */
+    double small_per_s = link_others_queue(link, now) ? 0 : question->small_per_s;
+    double saving_s = cost_of_sending_s(small_per_s, slow_s) - cost_of_sending_s(small_per_s, calm_s);
     if (now - question->waiting_since > HYSTERESIS_AFTER)
         saving_s *= HYSTERESIS;
 

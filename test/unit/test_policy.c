@@ -177,6 +177,17 @@ static void test_adaptive_counts_the_wait_of_small_messages(void **state)
     assert_true(holds(&policy_adaptive, SECOND, 0));
 }
 
+static void test_adaptive_does_not_wait_for_a_queue_that_others_fill(void **state)
+{
+    (void)state;
+    question.small_per_s = 10;
+    link_acked(&link, now, 100, CALM);
+    probes(10, CALM);
+    assert_true(holds(&policy_adaptive, SECOND, 0));
+    link_acked(&link, now, 100, SECOND);
+    assert_false(holds(&policy_adaptive, SECOND, 0));
+}
+
 static bool holds_despite_loss(void)
 {
     link_probe_sent(&link, now);
@@ -236,7 +247,7 @@ static void test_adaptive_accepts_a_slow_link_within_a_minute(void **state)
     }
 }
 
-static void test_adaptive_without_probes_holds_after_a_slow_transfer_for_a_while(void **state)
+static void test_adaptive_without_probes_holds_only_briefly_after_a_slow_transfer(void **state)
 {
     (void)state;
     question.small_per_s = 10;
@@ -247,7 +258,7 @@ static void test_adaptive_without_probes_holds_after_a_slow_transfer_for_a_while
     instant_t since = now;
     for (struct policy_decision decision; (decision = decide(&policy_adaptive, now - since)).hold;)
         now = decision.until;
-    assert_int_equal(now - since, 6 * SECOND);
+    assert_int_equal(now - since, 1500 * MILLISECOND);
 }
 
 static void test_only_adaptive_keeps_probes_from_behind_a_large_message(void **state)
@@ -278,11 +289,12 @@ int main(void)
         cmocka_unit_test_setup(test_a_shorter_message_is_held_less, set_up),
         cmocka_unit_test_setup(test_adaptive_weighs_extra_time_against_the_spell, set_up),
         cmocka_unit_test_setup(test_adaptive_counts_the_wait_of_small_messages, set_up),
+        cmocka_unit_test_setup(test_adaptive_does_not_wait_for_a_queue_that_others_fill, set_up),
         cmocka_unit_test_setup(test_adaptive_does_not_hold_for_chance_loss_alone, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_short, set_up),
         cmocka_unit_test_setup(test_adaptive_learns_that_spells_are_long, set_up),
         cmocka_unit_test_setup(test_adaptive_accepts_a_slow_link_within_a_minute, set_up),
-        cmocka_unit_test_setup(test_adaptive_without_probes_holds_after_a_slow_transfer_for_a_while, set_up),
+        cmocka_unit_test_setup(test_adaptive_without_probes_holds_only_briefly_after_a_slow_transfer, set_up),
         cmocka_unit_test_setup(test_only_adaptive_keeps_probes_from_behind_a_large_message, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
