@@ -138,14 +138,15 @@ struct choice choose(const struct situation *at)
 
     if (!overdue)
         choice.until = earlier(choice.until, overdue_at(at, large));
-    choice.pressing = large->sequence <= at->released_through || allowance_running_out(at->allowance, &at->limits);
+    choice.pressing =
+        overdue || large->sequence <= at->released_through || allowance_running_out(at->allowance, &at->limits);
     /* Until an ack has come, a fast link may only be the hop to a proxy. A backlog risks one message on it. */
     bool on_trial = in_order && at->first_ack_awaited && large->queued_at < at->connected_at;
     /* Those that pass it could keep the socket full for good. */
     if (on_trial || (at->large_in_socket && !(overdue && large->was_passed)))
         choice.large_waits = WAIT_SOCKET;
     else
-        choice.large_waits = overdue || choice.pressing ? WAIT_NONE : hold_reason(at, large, &choice.until);
+        choice.large_waits = choice.pressing ? WAIT_NONE : hold_reason(at, large, &choice.until);
 
     if (choice.large_waits == WAIT_NONE && lacks_slot(at, large))
         choice.large_waits = WAIT_WINDOW;

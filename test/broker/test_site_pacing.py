@@ -21,7 +21,7 @@ def link():
 
 def start(make_broker, **options):
     """Neither a policy nor the end of `max_hold` has a say in when a message goes."""
-    return Watched(make_broker(LISTENER, policy="none", max_hold="10m", **options))
+    return Watched(make_broker(LISTENER, **{"policy": "none", "max_hold": "10m"} | options))
 
 
 def join(link, name, count, **arguments):
@@ -95,6 +95,15 @@ def test_a_member_that_awaits_its_turn_says_so_and_gets_small_messages(link, mak
     link.set_rate(RATE_BIT_S)
     for member in later:
         assert [message.payload for message in member.receive_many(2)] == [b"fire", IMAGE]
+
+
+def test_a_turn_is_awaited_no_longer_than_max_hold(link, make_broker):
+    watched = start(make_broker, max_hold="2s")
+    join(link, "member", MEMBERS)
+    # Too slow for anyone's turn to end.
+    link.set_rate(20_000)
+    watched.broker.connect().publish("m/image", IMAGE)
+    wait_until(lambda: all(each.written_bytes > 1000 for each in link.connections()), "every member to be started")
 
 
 @pytest.mark.parametrize("trouble", ["stops reading", "vanishes"])

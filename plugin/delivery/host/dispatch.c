@@ -21,9 +21,7 @@ void dispatch_drained(void *context)
 void dispatch_acked(void *context, void *entry)
 {
     struct session *session = context;
-    duration_t round_trip = measure_acked(session, entry, session->sched->queue.large != NULL);
-    if (round_trip)
-        pacing_round_trip(session, round_trip);
+    measure_acked(session, entry, session->sched->queue.large != NULL);
 }
 
 /* A damaged payload is not waited for: Mosquitto discards it instead of sending it. */
@@ -119,7 +117,6 @@ static struct queue_entry *choose_between_lanes(struct session *session, int fre
     enum wait_reason reason = choice.large_waits;
     if (reason == WAIT_NONE && is_being_fetched(session, large))
         reason = WAIT_SPOOL;
-    /* Turns are not bounded by max_hold: the link is full meanwhile, and starting all at once would not help. */
     if (reason == WAIT_NONE && !choice.pressing && !pacing_request(session, large->bytes, large->queued_at))
         reason = WAIT_SITE;
     session->delivery->wait_reason = reason;

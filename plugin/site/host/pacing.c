@@ -8,12 +8,14 @@
 
 /* A peer this close is on our own network, or is a proxy there, and TCP tells nothing of the link beyond it. */
 #define NEARBY_ROUND_TRIP MILLISECOND
-/* Transfers are looked at this often per round trip, so that a turn passes on with little delay. */
-#define LOOKS_PER_ROUND_TRIP 4
+/* Transfers are looked at this often per round trip, so that the wanted queue lasts from one look to the next. */
+#define LOOKS_PER_ROUND_TRIP 8
 /* The loop sleeps in whole milliseconds. */
-#define SHORTEST_LOOK (2 * MILLISECOND)
+#define SHORTEST_LOOK MILLISECOND
 /* A look is up to three system calls of about 1 us, so any number of transfers takes about 3% of the processor. */
 #define LOOK_PER_TRANSFER 100
+/* Asking for an algorithm that is not loaded can make the kernel run modprobe, which takes milliseconds. */
+#define BBR_RETRY (60 * SECOND)
 
 static bool name_site(const char *address, const struct site_prefix *prefix, char *name, size_t size)
 {
@@ -53,10 +55,26 @@ static bool read_socket(struct session *session, struct socket_state *socket)
 static void apply_share(struct session *session)
 {
     struct site_part *pacing = session->site;
-    double share = site_share(&pacing->site->turns, &pacing->member);
-    if (share > 0 || pacing->is_limited)
-        socket_limit_rate(mosquitto_client_socket(session->client), share);
-    pacing->is_limited = share > 0;
+    int fd = mosquitto_client_socket(session->client);
+    if (pacing->member.share != pacing->limit)
+        socket_limit_rate(fd, pacing->member.share);
+    pacing->limit = pacing->member.share;
+    struct lanes *lanes = session->lanes;
+    if (lanes->now < lanes->sites->no_bbr_until || !site_member_lags(&pacing->site->turns, &pacing->member) ||
+        socket_restart_bbr(fd))
+        return;
+    if (!lanes->sites->no_bbr_until)
+        lanes_log(MOSQ_LOG_NOTICE, "BBR is not available, so sites on far or lossy links gain less. Load tcp_bbr.");
+    lanes->sites->no_bbr_until = lanes->now + BBR_RETRY;
+}
+
+static double wanted_rate(const struct site_part *pacing, const struct socket_state *socket, uint64_t remaining_bytes)
+{
+    if (remaining_bytes + socket->sacked_bytes <= socket->outstanding_bytes - socket->unsent_bytes)
+        return 0;
+    double by_window = (double)socket->window_bytes / to_seconds(later(socket->round_trip, 1));
+    bool limited = pacing->limit > 0 && (double)socket->pacing_bytes_per_s + 1 >= pacing->limit;
+    return limited ? by_window : fmin(by_window, (double)socket->pacing_bytes_per_s);
 }
 
 static void look_at(struct session *session)
@@ -64,45 +82,51 @@ static void look_at(struct session *session)
     struct site_part *pacing = session->site;
     struct socket_state socket;
     struct site_progress progress = {0};
-    if (read_socket(session, &socket) && pacing->member.remaining_bytes > 0) {
+    if (read_socket(session, &socket) && pacing->member.latest.remaining_bytes > 0) {
         /* Counting what is acknowledged out of order keeps the rate smooth while a loss is repaired. */
         uint64_t delivered = socket.acked_bytes + socket.sacked_bytes;
         /* A message that was denied or made shorter on its way out leaves the socket empty sooner. */
-        bool done = socket.acked_bytes >= pacing->done_at_bytes || socket.outstanding_bytes == 0;
+        bool done = socket.outstanding_bytes == 0 || delivered >= pacing->done_at_bytes;
+        uint64_t remaining_bytes = done ? 0 : pacing->done_at_bytes - delivered;
         progress = (struct site_progress){
             .delivered_bytes = delivered > pacing->delivered_bytes ? delivered - pacing->delivered_bytes : 0,
-            .remaining_bytes = done || delivered >= pacing->done_at_bytes ? 0 : pacing->done_at_bytes - delivered,
-            .flight_bytes = socket.outstanding_bytes - socket.unsent_bytes,
-            .window_bytes = socket.window_bytes,
+            .resent_bytes = (uint64_t)(socket.retransmits - pacing->retransmits) * socket.segment_bytes,
+            .remaining_bytes = remaining_bytes,
+            .wanted_rate = wanted_rate(pacing, &socket, remaining_bytes),
             .round_trip = socket.round_trip,
             .least_round_trip = socket.least_round_trip,
+            .speeding_up = socket.in_slow_start,
+            .restartable = session->lanes->now >= session->lanes->sites->no_bbr_until,
             .stuck = socket.stuck,
         };
         pacing->delivered_bytes += progress.delivered_bytes;
+        pacing->retransmits = socket.retransmits;
     }
     site_report(&pacing->site->turns, &pacing->member, &progress, session->lanes->now);
-    if (pacing->member.remaining_bytes == 0)
+    if (progress.remaining_bytes == 0)
         apply_share(session);
 }
 
 static void look_soon(struct paced_site *site, duration_t round_trip)
 {
-    duration_t interval = later(round_trip / LOOKS_PER_ROUND_TRIP, SHORTEST_LOOK);
+    /* Until then the rate comes from bursts of a few milliseconds. */
+    duration_t interval = site->turns.flow.was_full ? round_trip / LOOKS_PER_ROUND_TRIP : 0;
     /* Only stalled subscribers are left, and nobody waits for them. */
-    if (site->turns.load == 0 && site->turns.waiting_count == 0)
+    if (site->turns.moving_count == 0 && site->turns.waiting_count == 0)
         interval = SECOND;
-    instant_t deadline = site->lanes->now + later(interval, (duration_t)site->turns.sending_count * LOOK_PER_TRANSFER);
-    timer_set_by(&site->lanes->timers, &site->timer, deadline);
+    interval = later(later(interval, SHORTEST_LOOK), (duration_t)site->turns.sending_count * LOOK_PER_TRANSFER);
+    timer_set_by(&site->lanes->timers, &site->timer, site->lanes->now + interval);
 }
 
 static void note_load(struct paced_site *site)
 {
-    site->busy_until = site->turns.load > 0 ? NEVER : earlier(site->busy_until, site->lanes->now);
+    site->busy_until = site->turns.moving_count > 0 ? NEVER : earlier(site->busy_until, site->lanes->now);
 }
 
 static void look_due(struct timer *timer)
 {
     struct paced_site *site = container_of(timer, struct paced_site, timer);
+    lanes_read_clock(site->lanes);
     for (struct site_member *member = site->turns.sending, *next; member; member = next) {
         next = member->next;
         look_at(session_of(member));
@@ -203,19 +227,13 @@ void pacing_start(struct session *session, uint32_t bytes)
         pacing_withdraw(session);
         return;
     }
-    if (pacing->member.remaining_bytes == 0)
+    if (pacing->member.latest.remaining_bytes == 0) {
         pacing->delivered_bytes = socket.acked_bytes + socket.sacked_bytes;
+        pacing->retransmits = socket.retransmits;
+    }
     pacing->done_at_bytes = socket.acked_bytes + socket.outstanding_bytes + bytes;
-    site_start(&pacing->site->turns, &pacing->member, bytes, socket.window_bytes, session->lanes->now);
+    site_start(&pacing->site->turns, &pacing->member, bytes, session->lanes->now);
     note_load(pacing->site);
     apply_share(session);
     look_soon(pacing->site, pacing->least_round_trip);
-}
-
-void pacing_round_trip(struct session *session, duration_t round_trip)
-{
-    struct site_part *pacing = session->site;
-    if (pacing->site && heap_holds(&pacing->site->turns.waiting, &pacing->member.place))
-        site_width_neighbour(&pacing->site->turns.width, session->lanes->now - round_trip,
-                             round_trip - pacing->least_round_trip);
 }

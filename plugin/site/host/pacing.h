@@ -21,6 +21,7 @@ struct paced_site {
 struct sites {
     struct site_prefix prefix;
     struct paced_site *by_name;
+    instant_t no_bbr_until; /* 0 unless the kernel has refused it */
 };
 
 struct site_part {
@@ -28,9 +29,10 @@ struct site_part {
     struct paced_site *site; /* NULL if it is in none */
     struct site_member member;
     duration_t least_round_trip;
-    bool is_limited;          /* its socket has a rate limit */
-    uint64_t delivered_bytes; /* TCP's count at the last look */
-    uint64_t done_at_bytes;   /* what that count is when the transfer ends */
+    double limit;         /* on its socket's rate; 0 is none */
+    uint32_t retransmits; /* TCP's counts at the last look */
+    uint64_t delivered_bytes;
+    uint64_t done_at_bytes; /* what that count is when the transfer ends */
 };
 
 extern const struct module site_module;
@@ -40,6 +42,3 @@ bool pacing_request(struct session *session, uint32_t bytes, instant_t waiting_s
 /* It does not want a turn at present. */
 void pacing_withdraw(struct session *session);
 void pacing_start(struct session *session, uint32_t bytes);
-
-/* A message with nothing of this session's ahead of it has just been acknowledged. */
-void pacing_round_trip(struct session *session, duration_t round_trip);

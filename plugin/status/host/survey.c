@@ -71,8 +71,8 @@ static struct site_figures describe_site(const struct session *session)
         return (struct site_figures){
             .name = site->name,
             .transfers = site->turns.sending_count,
-            .width = site->turns.width.transfers,
-            .rate_bytes_per_second = known(site->turns.width.rate.top),
+            .width = site_width(&site->turns),
+            .rate_bytes_per_second = known(site->turns.flow.rate.top),
         };
     return (struct site_figures){
         .name = session->online ? mosquitto_client_address(session->client) : NULL,
