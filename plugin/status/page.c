@@ -10,16 +10,38 @@
 EMBED(page_html, "index.html");
 EMBED(page_style, "style.css");
 EMBED(page_icon, "icon.svg");
-EMBED(page_main, "main.js");
+EMBED(page_attention, "attention.js");
+EMBED(page_bridges, "bridges.js");
+EMBED(page_cells, "cells.js");
 EMBED(page_charts, "charts.js");
+EMBED(page_dom, "dom.js");
+EMBED(page_lists, "lists.js");
+EMBED(page_main, "main.js");
+EMBED(page_subscribers, "subscribers.js");
+EMBED(page_verdict, "verdict.js");
+EMBED(page_view, "view.js");
 EMBED(page_words, "words.js");
 
-#define SCRIPT_TYPE "text/javascript; charset=utf-8"
+#define SCRIPT(name)                                                   \
+    {                                                                  \
+        "/" #name ".js", "text/javascript; charset=utf-8", page_##name \
+    }
 
 static const struct page_file files[] = {
-    {"/", "text/html; charset=utf-8", page_html}, {"/style.css", "text/css; charset=utf-8", page_style},
-    {"/icon.svg", "image/svg+xml", page_icon},    {"/main.js", SCRIPT_TYPE, page_main},
-    {"/charts.js", SCRIPT_TYPE, page_charts},     {"/words.js", SCRIPT_TYPE, page_words},
+    {"/", "text/html; charset=utf-8", page_html},
+    {"/style.css", "text/css; charset=utf-8", page_style},
+    {"/icon.svg", "image/svg+xml", page_icon},
+    SCRIPT(attention),
+    SCRIPT(bridges),
+    SCRIPT(cells),
+    SCRIPT(charts),
+    SCRIPT(dom),
+    SCRIPT(lists),
+    SCRIPT(main),
+    SCRIPT(subscribers),
+    SCRIPT(verdict),
+    SCRIPT(view),
+    SCRIPT(words),
 };
 
 const struct page_file *page_find(const char *path)

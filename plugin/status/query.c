@@ -1,9 +1,12 @@
 #include "status/query.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "base/numbers.h"
 
@@ -57,7 +60,20 @@ const char *query_set(struct query *query, const char *name, const char *value)
         return set_name(query->site, sizeof(query->site), value) ? NULL : "site must be at most 256 bytes long.";
     if (strcasecmp(name, "open") == 0)
         return set_name(query->open, sizeof(query->open), value) ? NULL : "open must be a client id as it is listed.";
-    return "The parameters are sort, count, offset, search, site and open.";
+    if (strcasecmp(name, "keep") == 0)
+        return set_name(query->keep, sizeof(query->keep), value) ? NULL : "keep must be at most 20 keys.";
+    if (strcasecmp(name, "bridges") == 0)
+        return set_number(&query->bridges, value, QUERY_MAX_COUNT) ? NULL
+                                                                   : "bridges must be a whole number up to 1000.";
+    if (strcasecmp(name, "bridgeOffset") == 0)
+        return set_number(&query->bridge_offset, value, INT32_MAX) ? NULL : "bridgeOffset must be a whole number.";
+    return "The parameters are sort, count, offset, search, site, open, keep, bridges and bridgeOffset.";
+}
+
+char *query_key(char key[static QUERY_KEY_SIZE], const char *clientid)
+{
+    snprintf(key, QUERY_KEY_SIZE, "%012" PRIx64, (uint64_t)XXH3_64bits(clientid, strlen(clientid)) >> 16);
+    return key;
 }
 
 #define RANK_KEYS 4
@@ -107,7 +123,7 @@ static struct rank rank_bridge(const void *item, enum query_sort sort)
 {
     const struct bridge_figures *bridge = item;
     (void)sort;
-    return (struct rank){bridge->client_id, {bridge->outgoing, bridge->backlog_bytes}};
+    return (struct rank){bridge->client_id, {bridge->outgoing, bridge->state == BRIDGE_DOWN, bridge->backlog_bytes}};
 }
 
 static int compare_ranks(struct rank a, struct rank b)
@@ -135,13 +151,16 @@ static bool contains(const char *text, const char *part)
 
 static bool matches(const struct query *query, const struct subscriber_figures *subscriber)
 {
+    char key[QUERY_KEY_SIZE];
+
     if (query->only == ONLY_BEHIND)
         return subscriber->online && (subscriber->stalled || subscriber->congested ||
                                       figures_oldest_wait(subscriber->lanes) >= QUERY_BEHIND_SECONDS);
     if (query->only == ONLY_PAUSED)
         return subscriber->paused;
-    if (query->only == ONLY_OPEN)
-        return strcmp(subscriber->clientid, query->open) == 0;
+    if (query->only == ONLY_KEPT)
+        return strcmp(subscriber->clientid, query->open) == 0 ||
+               (query->keep[0] && strstr(query->keep, query_key(key, subscriber->clientid)));
     if (query->site[0] && (!subscriber->site || strcmp(subscriber->site, query->site) != 0))
         return false;
     return contains(subscriber->clientid, query->search) || contains(subscriber->address, query->search) ||
@@ -188,7 +207,8 @@ bool query_bridges(const struct query *query, const struct snapshot *snapshot, s
     if (!begin_selection(selection, snapshot->broker.bridges))
         return false;
     for (const struct bridge_entry *each = snapshot->bridges; each; each = each->next)
-        selection->items[selection->total++] = &each->figures;
+        if (contains(each->figures.name, query->search) || contains(each->figures.client_id, query->search))
+            selection->items[selection->total++] = &each->figures;
     choose_page(selection, query, (struct order){rank_bridge, SORT_WORST});
     return true;
 }

@@ -21,26 +21,35 @@ enum query_sort {
 /* From this wait on, a subscriber is behind. */
 #define QUERY_BEHIND_SECONDS 1.0
 
+/* A short stand-in for a client id. */
+#define QUERY_KEY_SIZE sizeof("0123456789ab")
+#define QUERY_MAX_KEPT 20
+
 enum query_only {
     ONLY_ANY,
     ONLY_BEHIND, /* Connected, and behind, stalled or congested */
     ONLY_PAUSED,
-    ONLY_OPEN,
+    ONLY_KEPT, /* Named by `open` or `keep` */
 };
 
 struct query {
     enum query_only only;
     enum query_sort sort;
     size_t offset, count;
+    size_t bridges, bridge_offset;   /* How many of the worst to list, and where the page's own list begins */
     char search[NAME_MAX_BYTES + 1]; /* Part of a client id, address or site, in any letter case */
     char site[NAME_MAX_BYTES + 1];   /* A whole site name */
     char open[SHOWN_NAME_SIZE];      /* A whole client id, which the page wants wherever it ranks */
+    char keep[QUERY_MAX_KEPT * QUERY_KEY_SIZE]; /* And the keys of more */
 };
 
-#define QUERY_DEFAULT ((struct query){.sort = SORT_WORST, .count = 50})
+#define QUERY_DEFAULT ((struct query){.sort = SORT_WORST, .count = 50, .bridges = QUERY_MAX_COUNT})
 
-/* Sets sort, offset, count, search, site or open from text. Returns NULL, or a sentence on what is wrong. */
+/* Sets a member from text. Returns NULL, or a sentence on what is wrong. */
 const char *query_set(struct query *query, const char *name, const char *value);
+
+/* Returns `key`. */
+char *query_key(char key[static QUERY_KEY_SIZE], const char *clientid);
 
 /* Pointers into a snapshot: all that match, of which first..end are the page asked for. */
 struct selection {

@@ -9,6 +9,7 @@
 #define KEY_BYTES 64
 /* What fits on a screen beside the subscribers. A search finds the others. */
 #define PAGE_SITES 10
+#define PAGE_BRIDGES 10
 /* What a headline can name. */
 #define PAGE_TROUBLED 3
 
@@ -58,9 +59,11 @@ static void write_discards(struct json *json, const uint64_t discarded[DISCARD_R
 static void write_subscriber(struct json *json, const char *key, const void *item)
 {
     const struct subscriber_figures *subscriber = item;
+    char short_id[QUERY_KEY_SIZE];
 
     json_open_object(json, key);
     json_string(json, "clientid", subscriber->clientid);
+    json_string(json, "key", query_key(short_id, subscriber->clientid));
     json_string(json, "address", subscriber->address);
     json_string(json, "site", subscriber->site);
     json_string(json, "policy", subscriber->policy);
@@ -103,9 +106,10 @@ struct list {
 static const struct list subscribers = {"subscribers", query_subscribers, write_subscriber};
 static const struct list behind = {"behind", query_subscribers, write_subscriber};
 static const struct list paused = {"paused", query_subscribers, write_subscriber};
-static const struct list opened = {"open", query_subscribers, write_subscriber};
+static const struct list kept = {"kept", query_subscribers, write_subscriber};
 static const struct list sites = {"sites", query_sites, write_site};
 static const struct list bridges = {"bridges", query_bridges, write_bridge};
+static const struct list bridge_page = {"bridgePage", query_bridges, write_bridge};
 
 static void write_list(struct json *json, const struct list *list, const char *total_key,
                        const struct snapshot *snapshot, const struct query *query)
@@ -142,7 +146,6 @@ static void write_history(struct json *json, const struct history *history)
 
 void report_status(struct json *json, const struct snapshot *snapshot, const struct query *query)
 {
-    (void)query;
     json_string(json, "version", LANES_VERSION);
     json_string(json, "policy", snapshot->policy);
     json_count(json, "uptimeSeconds", (uint64_t)snapshot->uptime_seconds);
@@ -150,7 +153,7 @@ void report_status(struct json *json, const struct snapshot *snapshot, const str
     write_figures(json, broker_table, &snapshot->broker);
     write_discards(json, snapshot->broker.discarded);
     json_close_object(json);
-    write_list(json, &bridges, NULL, snapshot, &(struct query){.count = QUERY_MAX_COUNT});
+    write_list(json, &bridges, NULL, snapshot, &(struct query){.count = query->bridges});
 }
 
 void report_subscribers(struct json *json, const struct snapshot *snapshot, const struct query *query)
@@ -171,10 +174,15 @@ void report_only_subscriber(struct json *json, const struct snapshot *snapshot, 
 
 void report_page(struct json *json, const struct snapshot *snapshot, const struct query *query)
 {
-    struct query worst_sites = *query, open = *query;
+    struct query worst_sites = *query, some_bridges = *query, named = *query;
 
     worst_sites.offset = 0;
     worst_sites.count = PAGE_SITES;
+    some_bridges.offset = query->bridge_offset;
+    some_bridges.count = PAGE_BRIDGES;
+    named.only = ONLY_KEPT;
+    named.offset = 0;
+    named.count = QUERY_MAX_KEPT + 1;
     json_open_object(json, NULL);
     report_status(json, snapshot, query);
     report_subscribers(json, snapshot, query);
@@ -184,10 +192,8 @@ void report_page(struct json *json, const struct snapshot *snapshot, const struc
         write_subscriber(json, "slowest", slowest);
     write_list(json, &behind, "behindCount", snapshot, &(struct query){ONLY_BEHIND, .count = PAGE_TROUBLED});
     write_list(json, &paused, NULL, snapshot, &(struct query){ONLY_PAUSED, .count = PAGE_TROUBLED});
-    open.only = ONLY_OPEN;
-    open.offset = 0;
-    open.count = 1;
-    write_list(json, &opened, NULL, snapshot, &open);
+    write_list(json, &kept, NULL, snapshot, &named);
+    write_list(json, &bridge_page, "bridgeCount", snapshot, &some_bridges);
     recent_write(json, snapshot);
     write_history(json, &snapshot->history);
     json_close_object(json);

@@ -70,7 +70,9 @@ class Browser:
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
 
-    def open(self, url: str, width: int = 1280, height: int = 900) -> None:
+    def open(self, url: str, width: int = 1280, height: int = 900, scheme: str = "light") -> None:
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self.call("Page.navigate", url=url)
         wait_until(lambda: self.texts("#verdict h2"), "the page to show its figures")
@@ -89,6 +91,26 @@ class Browser:
     def type(self, selector: str, text: str) -> None:
         self.run(f"document.querySelector({json.dumps(selector)}).focus()")
         self.call("Input.insertText", text=text)
+
+    def box(self, selector: str) -> dict[str, float]:
+        """Where an element is in the window."""
+        return dict(self.run(f"document.querySelector({json.dumps(selector)}).getBoundingClientRect().toJSON()"))
+
+    def mouse(self, event: str, x: float, y: float, down: bool = False) -> None:
+        """`event` is Moved, Pressed or Released. `down` drags."""
+        button = "left" if down or event != "Moved" else "none"
+        self.call("Input.dispatchMouseEvent", type=f"mouse{event}", x=x, y=y, button=button, clickCount=1)
+
+    def press(self, key: str) -> None:
+        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
+        for event in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=event, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def wait_fetches(self, count: int) -> None:
+        """Until the page has shown so many more answers, and has had another."""
+        asked = "performance.getEntriesByType('resource').length"
+        self.run("performance.clearResourceTimings()")
+        wait_until(lambda: self.run(asked) > count, "the page to refresh")
 
     def screenshot(self) -> bytes:
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("broker.harness")
 
+from broker.browser import Browser  # noqa: E402
 from broker.harness import Broker  # noqa: E402
 from broker.ordinary import scripted, site  # noqa: E402, F401
 
@@ -36,6 +37,12 @@ def start_broker(make_broker):
         return broker
 
     return start
+
+
+@pytest.fixture
+def browser(tmp_path):
+    with contextlib.closing(Browser(tmp_path / "profile")) as browser:
+        yield browser
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,7 +19,8 @@ static const struct ration {
 static const char *describe_delays(const struct late_message *message, char text[DELAYS_TEXT_BYTES])
 {
     bool told[DELAY_COUNT] = {false};
-    for (int used = *text = 0; used < DELAYS_TEXT_BYTES;) {
+    *text = '\0';
+    for (int used = 0; used < DELAYS_TEXT_BYTES;) {
         enum delay longest = DELAY_COUNT;
         for (enum delay delay = 0; delay < DELAY_COUNT; delay++)
             if (!told[delay] && message->seconds[delay] >= SHORTEST_DELAY_SECONDS &&

@@ -31,22 +31,27 @@ static enum delay large_delay(const struct session *session)
     }
 }
 
-/* When Mosquitto has asked for a message, and been given none. */
-static enum delay refusal_delay(const struct session *session, enum lane lane, int free_slots)
-{
-    const struct queue *queue = &session->sched->queue;
-    if (queue->load[lane].messages == 0)
-        return session->sched->parked[lane].messages ? DELAY_SPOOL : DELAY_SOCKET;
-    /* A small message that is not free to go follows a large one. */
-    const struct queue_entry *small = lane == LANE_SMALL ? queue_next_small(queue, true) : NULL;
-    if (!small)
-        return large_delay(session);
-    return free_slots > 0 && queued_message(small)->paged ? DELAY_SPOOL : DELAY_WINDOW;
-}
-
 static enum lane lane_for(enum late_class kind)
 {
     return kind == LATE_LARGE ? LANE_LARGE : LANE_SMALL;
+}
+
+/* When Mosquitto has asked for a message, and been given none. */
+static enum delay refusal_delay(const struct session *session, enum late_class kind, int free_slots)
+{
+    const struct queue *queue = &session->sched->queue;
+    enum lane lane = lane_for(kind);
+    if (queue->load[lane].messages == 0)
+        return session->sched->parked[lane].messages ? DELAY_SPOOL : DELAY_SOCKET;
+    const struct queue_entry *next = kind == LATE_URGENT  ? queue_next_urgent(queue, true)
+                                     : kind == LATE_SMALL ? queue_next_small(queue, true)
+                                                          : NULL;
+    /* One that is not free to go follows a large one. */
+    if (!next)
+        return large_delay(session);
+    if (free_slots > 0 && queued_message(next)->paged)
+        return DELAY_SPOOL;
+    return free_slots > 0 && kind == LATE_URGENT ? DELAY_SOCKET : DELAY_WINDOW;
 }
 
 /* While the socket is full Mosquitto does not ask, so that is the delay from each message until it asks again. */
@@ -94,13 +99,12 @@ static void on_asked(struct session *session, const struct entry *chosen, int fr
     if (!session->late)
         return;
     duration_t wait = chosen ? session->lanes->now - chosen->queued.queued_at : 0;
-    if (wait > session->lanes->late->after)
+    if (chosen && wait > session->lanes->late->after)
         report(session, queued_message(&chosen->queued)->topic, chosen->queued.bytes, chosen->queued.lane == LANE_LARGE,
                wait);
     for (enum late_class kind = 0; kind < LATE_CLASSES; kind++) {
         enum delay delay = delay_now(session, kind);
-        note(session, kind,
-             delay == DELAY_SOCKET && !chosen ? refusal_delay(session, lane_for(kind), free_slots) : delay);
+        note(session, kind, delay == DELAY_SOCKET && !chosen ? refusal_delay(session, kind, free_slots) : delay);
     }
 }
 

@@ -1,4 +1,8 @@
-// Building elements, and line charts. Text only ever enters the page as text nodes.
+// Line charts of the last five minutes.
+
+import { momentary } from "./cells.js";
+import { element, having, update } from "./dom.js";
+import { bytes, count, seconds } from "./words.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const WIDTH = 300;
@@ -7,21 +11,10 @@ export const WINDOW_SECONDS = 300;
 const SMOOTHED_SAMPLES = 5;
 const SHORTEST_WINDOW_SECONDS = 60;
 
-export function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter(Boolean));
-  return node;
-}
-
-function shape(tag, attributes) {
-  const node = document.createElementNS(SVG, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
-}
+const shape = (tag, attributes) => having(document.createElementNS(SVG, tag), attributes);
 
 // A counter's samples as change per second, over a few of them so that periodic traffic does not flicker.
-export function perSecond(times, totals) {
+function perSecond(times, totals) {
   return totals.map((total, i) => {
     const earlier = Math.max(0, i - SMOOTHED_SAMPLES);
     return i ? (total - totals[earlier]) / (times[i] - times[earlier]) : 0;
@@ -48,9 +41,9 @@ export function chart(title, format, times, lines) {
     );
   }
   const legend = lines.map(({ label, tone, values, now }) =>
-    element("span", tone, element("b", "", format(now ?? values.at(-1) ?? 0)), ` ${label}`),
+    element("span", tone, element("b", "", momentary(format(now ?? values.at(-1) ?? 0))), ` ${label}`),
   );
-  const axis = [`${+(span / 60).toFixed(1)} min ago`, `peak ${format(peak)}`, "now"];
+  const axis = [`last ${seconds(Math.round(span))}`, `peak ${format(peak)}`];
   return element(
     "div",
     "chart",
@@ -58,5 +51,39 @@ export function chart(title, format, times, lines) {
     element("div", "legend", ...legend),
     plot,
     element("div", "axis", ...axis.map((text) => element("span", "", text))),
+  );
+}
+
+export function showCharts({ broker, history }) {
+  const times = history.uptimeSeconds;
+  const gauge = (label, tone, key) => ({ label, tone, values: history[key], now: broker[key] });
+  const flow = (label, tone, totals) => ({ label, tone, values: perSecond(times, totals) });
+  const notLost = history.discardedTotal.map((total, i) => total - history.lostTotal[i]);
+  update(
+    "#charts",
+    chart("Longest wait", seconds, times, [
+      gauge("small", "small", "smallWaitSeconds"),
+      gauge("large", "large", "largeWaitSeconds"),
+    ]),
+    chart("Backlog", bytes, times, [
+      gauge("waiting", "large", "waitingBytes"),
+      gauge("held", "warn", "heldBytes"),
+      ...(broker.bridgesTotal ? [gauge("bridges", "plain", "bridgesBacklogBytes")] : []),
+    ]),
+    chart("Congested subscribers", count, times, [
+      gauge(`of ${count(broker.subscribersOnline)} online`, "warn", "subscribersCongested"),
+    ]),
+    chart("Sent", (value) => `${bytes(value)}/s`, times, [
+      flow("small", "small", history.smallSentBytes),
+      flow("large", "large", history.largeSentBytes),
+    ]),
+    chart("Memory and spool", bytes, times, [
+      gauge(`of ${bytes(broker.memoryBudgetBytes)} RAM`, "large", "memoryUsedBytes"),
+      gauge(`of ${bytes(broker.spoolLimitBytes)} disk`, "plain", "spoolUsedBytes"),
+    ]),
+    chart("Discarded", (value) => `${count(60 * value)}/min`, times, [
+      flow("lost", broker.lostTotal ? "bad" : "plain", history.lostTotal),
+      flow("other", "plain", notLost),
+    ]),
   );
 }

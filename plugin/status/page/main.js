@@ -1,306 +1,144 @@
-// Fetches one page of subscribers a second and shows it. The broker sorts and searches, so size does not matter here.
+// Fetches the figures once a second, and shows them. The broker sorts and searches, so size does not matter here.
 
-import { chart, element, perSecond, WINDOW_SECONDS } from "./charts.js";
-import {
-  alarms,
-  bytes,
-  catchUp,
-  count,
-  discards,
-  explain,
-  headline,
-  isBehind,
-  longestWait,
-  plural,
-  rate,
-  seconds,
-} from "./words.js";
+import { holdLayout } from "./attention.js";
+import { BRIDGE_ROWS, bridgeOrder, showBridges } from "./bridges.js";
+import { showCharts } from "./charts.js";
+import { find, isSelected, update } from "./dom.js";
+import { showLists, siteOrder } from "./lists.js";
+import { keysToKeep, PAGE_ROWS, showSubscribers, subscriberOrder } from "./subscribers.js";
+import { showFailure, showVerdict } from "./verdict.js";
+import { changeView, onViewChange, view } from "./view.js";
+import { clock, seconds } from "./words.js";
 
 const REFRESH_MS = 1000;
-const TIMEOUT_MS = 10000;
-const PAGE_ROWS = 15;
-const LATE_SECONDS = 1;
-
-const find = (selector) => document.querySelector(selector);
-
-// The view is kept in the address, so that it can be bookmarked or sent to someone.
-const view = { sort: "worst", search: "", site: "", offset: 0, open: "" };
-const DEFAULT_VIEW = { ...view };
-for (const [name, value] of new URLSearchParams(location.hash.slice(1))) if (name in view) view[name] = value;
+// A little longer than the broker takes to say that it is busy.
+const TIMEOUT_MS = 6000;
+// The broker keeps this much of a name, and of a longer one half as much of its end.
+const NAME_BYTES = 256;
+// The headline goes by these, so that a hub need not send all of its bridges every second.
+const WORST_BRIDGES = 100;
 
 let latest = null;
+let isNewView = false; // And not yet shown
+let failedAt = 0;
 let paused = false;
+let typing = false;
 let timer = 0;
 let fetching = null;
-let roundTrips = new Map(); // Of the rows in view, by client id
 
-function cell(className, main, note) {
-  const node = element("td", className, main, note && element("small", "", note));
-  node.title = [...node.childNodes].map((child) => child.textContent).join("\n");
-  return node;
+const byteLength = (text) => new TextEncoder().encode(text).length;
+
+function searchable(text) {
+  if (byteLength(text) <= NAME_BYTES) return text;
+  const end = [...text].slice(-NAME_BYTES / 2);
+  while (byteLength(end.join("")) > NAME_BYTES / 2) end.shift();
+  return end.join("");
 }
 
-function button(text, change) {
-  const node = element("button", "", text);
-  node.dataset.change = JSON.stringify(change);
-  return node;
+async function fetchStatus(signal) {
+  // fetch() refuses an address that holds a user and password, as the page's own may.
+  const url = new URL("status.json", location.origin + location.pathname);
+  const extent = { count: PAGE_ROWS, keep: keysToKeep(), bridges: WORST_BRIDGES };
+  url.search = new URLSearchParams({ ...view, ...extent, search: searchable(view.search) });
+  const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) });
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
+  return { ...(await response.json()), receivedAt: Date.now() };
 }
 
-const tag = (tone, text) => element("span", `tag ${tone}`, text);
-const waitCell = (wait, note) =>
-  cell(wait >= LATE_SECONDS ? "number warn" : "number", wait ? seconds(wait) : "–", note);
-
-function showVerdict(status) {
-  const { broker, slowest: worst } = status;
-  const problems = alarms(status);
-  const late = worst?.online && longestWait(worst) >= LATE_SECONDS;
-  const slowest =
-    late &&
-    element(
-      "p",
-      "",
-      "Slowest is ",
-      element("b", "", worst.clientid),
-      `: ${worst.oldestTopic} has waited ${seconds(longestWait(worst))}. ${explain(worst).advice}`,
-    );
-  const troubled = late || broker.subscribersCongested || problems.length;
-  find("#verdict").className = problems.some(({ tone }) => tone === "bad") ? "bad" : troubled ? "warn" : "good";
-  find("#verdict").replaceChildren(
-    element("h2", "", headline(broker, late)),
-    slowest || "",
-    ...problems.map(({ tone, text }) => element("p", tone, text)),
-  );
-}
-
-function showCharts({ broker, history }) {
-  const times = history.uptimeSeconds;
-  const gauge = (label, tone, key) => ({ label, tone, values: history[key], now: broker[key] });
-  const flow = (label, tone, key) => ({ label, tone, values: perSecond(times, history[key]) });
-  find("#charts").replaceChildren(
-    chart("Longest wait", seconds, times, [
-      gauge("small", "small", "smallWaitSeconds"),
-      gauge("large", "large", "largeWaitSeconds"),
-    ]),
-    chart("Backlog", bytes, times, [
-      gauge("waiting", "large", "waitingBytes"),
-      gauge("held", "warn", "heldBytes"),
-      ...(broker.bridgesTotal ? [gauge("bridges", "plain", "bridgesBacklogBytes")] : []),
-    ]),
-    chart("Congested subscribers", count, times, [
-      gauge(`of ${count(broker.subscribersOnline)} online`, "warn", "subscribersCongested"),
-    ]),
-    chart("Sent", (value) => `${bytes(value)}/s`, times, [
-      flow("small", "small", "smallSentBytes"),
-      flow("large", "large", "largeSentBytes"),
-    ]),
-    chart("Memory and spool", bytes, times, [
-      gauge(`of ${bytes(broker.memoryBudgetBytes)} RAM`, "large", "memoryUsedBytes"),
-      gauge(`of ${bytes(broker.spoolLimitBytes)} disk`, "plain", "spoolUsedBytes"),
-    ]),
-    chart("Discarded", (value) => `${count(value)}/s`, times, [
-      flow(
-        `· ${count(broker.discardedTotal)} since the start`,
-        broker.discardedTotal ? "bad" : "plain",
-        "discardedTotal",
-      ),
-    ]),
-  );
-}
-
-function subscriberRow(subscriber) {
-  const { clientid, smallWaitingMessages: small, largeWaitingMessages: large, congested } = subscriber;
-  const { tone, label, cause } = explain(subscriber);
-  const name = button(clientid, { open: view.open === clientid ? "" : clientid });
-  name.setAttribute("aria-expanded", view.open === clientid);
-  const behind = isBehind(subscriber);
-  const backlog =
-    behind && [small && `${count(small)} small`, large && `${count(large)} large`].filter(Boolean).join(", ");
-  return element(
-    "tr",
-    "",
-    cell("", name, subscriber.site ?? subscriber.address),
-    cell("", element("span", "", tag(tone, label), cause), behind && subscriber.oldestTopic),
-    waitCell(
-      behind && longestWait(subscriber),
-      behind && large && subscriber.smallWaitSeconds ? `small ${seconds(subscriber.smallWaitSeconds)}` : "",
-    ),
-    cell("number", backlog ? bytes(subscriber.smallWaitingBytes + subscriber.largeWaitingBytes) : "–", backlog),
-    cell(
-      congested ? "number warn" : "number",
-      seconds(subscriber.roundTripSeconds),
-      congested && subscriber.calmRoundTripSeconds ? `calm ${seconds(subscriber.calmRoundTripSeconds)}` : "",
-    ),
-    cell("number", rate(subscriber.rateBytesPerSecond)),
-    cell(subscriber.discardedTotal ? "number bad" : "number", count(subscriber.discardedTotal || null)),
-  );
-}
-
-function detailRow(subscriber) {
-  const lane = (name) =>
-    `${count(subscriber[`${name}WaitingMessages`])} waiting (${bytes(subscriber[`${name}WaitingBytes`])}), ` +
-    `${count(subscriber[`${name}SentMessages`])} sent (${bytes(subscriber[`${name}SentBytes`])})`;
-  const facts = {
-    Client: subscriber.clientid,
-    Address: subscriber.address,
-    Why: explain(subscriber).advice,
-    "Oldest topic": subscriber.oldestTopic,
-    Policy: `${subscriber.policy}, going by ${subscriber.probing ? "probes" : "ordinary traffic"}`,
-    "Small lane": lane("small"),
-    "Large lane": `${lane("large")}, ${count(subscriber.heldMessages)} held`,
-    Discarded: discards(subscriber.discarded),
-  };
-  const terms = Object.entries(facts).flatMap(([term, text]) =>
-    text ? [element("dt", "", term), element("dd", "", text)] : [],
-  );
-  const samples = roundTrips.get(subscriber.clientid);
-  const line = (label, tone, column) => ({ label, tone, values: samples.map((sample) => sample[column]) });
-  const times = samples.map(([time]) => time);
-  const plot = chart("Round trip while in view", seconds, times, [line("now", "warn", 1), line("calm", "good", 2)]);
-  const content = element("td", "", element("div", "", element("dl", "", ...terms), plot));
-  content.colSpan = 7;
-  return element("tr", "detail", content);
-}
-
-// Replacing the rows would take the keyboard's place away once a second.
-function replaceRows(selector, rows) {
-  const body = find(`${selector} tbody`);
-  const focused = body.contains(document.activeElement) && document.activeElement.textContent;
-  body.replaceChildren(...rows);
-  [...body.querySelectorAll("button")].find((node) => node.textContent === focused)?.focus({ preventScroll: true });
-}
-
-function showSubscribers({ subscribers, totalCount }) {
-  replaceRows(
-    "#subscribers",
-    subscribers.flatMap((each) => [subscriberRow(each), ...(each.clientid === view.open ? [detailRow(each)] : [])]),
-  );
-  const first = Number(view.offset);
-  const last = first + subscribers.length;
-  find("#range").textContent = totalCount ? `${count(first + 1)}–${count(last)} of ${count(totalCount)}` : "None";
-  find("#previous").disabled = first === 0;
-  find("#next").disabled = last >= totalCount;
-  find("#site-filter").hidden = !view.site;
-  find("#site-filter").textContent = `Site ${view.site} ×`;
-  for (const header of document.querySelectorAll("[data-sort]")) {
-    const ascending = ["clientid", "rate"].includes(view.sort);
-    header.parentNode.ariaSort = header.dataset.sort !== view.sort ? null : ascending ? "ascending" : "descending";
-  }
-}
-
-function siteRow(site) {
-  const congested = site.congested && tag("warn", `${count(site.congested)} congested`);
-  const backlog = [plural(site.waitingMessages, "message"), site.heldMessages && `${count(site.heldMessages)} held`];
-  return [
-    cell("", button(site.name, { site: site.name, offset: 0 })),
-    cell("", element("span", "", congested, plural(site.members, "subscriber"))),
-    waitCell(site.waitSeconds),
-    site.waitingMessages
-      ? cell("number", bytes(site.waitingBytes), backlog.filter(Boolean).join(", "))
-      : cell("number", "–"),
-    cell("number", seconds(site.roundTripSeconds)),
-    cell("number", rate(site.rateBytesPerSecond)),
-    cell("number", site.width === null ? "–" : `${count(site.transfers)} of ${count(site.width)}`),
-  ];
-}
-
-function bridgeRow(bridge) {
-  const tone = { down: "bad", catching_up: "warn" }[bridge.state] ?? "good";
-  const progress = bridge.state === "catching_up" && Object.assign(element("progress"), { value: bridge.progress });
-  const lost = bridge.refusedMessages + bridge.discardedMessages;
-  return [
-    cell("", element("b", "", bridge.name), bridge.outgoing ? "outgoing" : "incoming"),
-    cell(
-      "",
-      element("span", "", tag(tone, bridge.state.replace("_", " ")), progress),
-      `${plural(bridge.connections, "connection")}, ${bridge.journaled ? "journaled" : "no journal"}`,
-    ),
-    cell("number", seconds(bridge.remainingSeconds || null)),
-    cell("number", bytes(bridge.backlogBytes), plural(bridge.backlogMessages, "message")),
-    cell("number", seconds(bridge.roundTripSeconds)),
-    cell("number", rate(bridge.rateBytesPerSecond || null)),
-    cell("number", count(bridge.sentMessages), lost && `${count(lost)} not delivered`),
-  ];
-}
-
-function showWorstOf(selector, items, total, toCells) {
-  find(selector).hidden = !items.length;
-  find(`${selector} .quiet`).textContent = total > items.length ? `the worst ${items.length} of ${count(total)}` : "";
-  replaceRows(
-    selector,
-    items.map((item) => element("tr", "", ...toCells(item))),
+function showFreshness() {
+  const old = latest && (paused || failedAt);
+  find("main").classList.toggle("stale", Boolean(old));
+  update(
+    "#freshness",
+    old ? `Figures from ${clock(latest.receivedAt)}` : isSelected(find("main")) && "Selected text is not updated",
   );
 }
 
 function show() {
-  find("#about").textContent = `${latest.version} · ${latest.policy} policy · up ${seconds(latest.uptimeSeconds)}`;
-  showVerdict(latest);
-  showCharts(latest);
-  showSubscribers(latest);
-  showWorstOf("#sites", latest.sites, latest.siteCount, siteRow);
-  showWorstOf("#bridges", latest.bridges, latest.broker.bridgesTotal, bridgeRow);
-  find("#catch-up").textContent = catchUp(latest.broker);
-  find("main").hidden = false;
+  holdLayout(!isNewView);
+  if (isNewView) for (const order of [subscriberOrder, bridgeOrder, siteOrder]) order.reset();
+  isNewView = false;
+  find("main").classList.remove("blank");
+  update("#about", `${latest.version} · ${latest.policy} policy · up ${seconds(latest.uptimeSeconds)}`);
+  for (const showPart of [showVerdict, showCharts, showBridges, showSubscribers, showLists]) showPart(latest);
 }
 
-function rememberRoundTrips({ subscribers, uptimeSeconds }) {
-  const samples = ({ clientid, roundTripSeconds, calmRoundTripSeconds }) => [
-    ...(roundTrips.get(clientid) ?? []).slice(-WINDOW_SECONDS),
-    [uptimeSeconds, roundTripSeconds ?? 0, calmRoundTripSeconds ?? 0],
-  ];
-  roundTrips = new Map(subscribers.map((each) => [each.clientid, samples(each)]));
+function showError({ status, message }) {
+  const since = clock(failedAt);
+  const headline =
+    {
+      400: `This address cannot be shown: ${message}`,
+      401: "The broker no longer accepts this password. Load the page again.",
+      503: `The broker has been too busy to answer since ${since}.`,
+    }[status] ?? `Cannot reach the broker since ${since}.`;
+  showFailure(
+    headline,
+    latest && `The figures below are old: they are from ${clock(latest.receivedAt)}. Still trying.`,
+  );
 }
 
-async function fetchStatus(signal) {
-  const { sort, search, site, offset } = view;
-  // fetch() refuses an address that holds a user and password, as the page's own may.
-  const url = new URL("status.json", location.origin + location.pathname);
-  url.search = new URLSearchParams({ sort, search, site, offset, count: PAGE_ROWS });
-  const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+// A list may have shrunk, or a link be older than the list.
+function offsetsWithin({ totalCount, bridgeCount }) {
+  const within = (offset, total, rows) => (offset < total ? offset : Math.max(0, Math.ceil(total / rows) - 1) * rows);
+  return {
+    offset: within(view.offset, totalCount, PAGE_ROWS),
+    bridgeOffset: within(view.bridgeOffset, bridgeCount, BRIDGE_ROWS),
+  };
 }
 
 async function refresh() {
   clearTimeout(timer);
   fetching?.abort();
   const { signal } = (fetching = new AbortController());
-  let failure = "";
-  try {
-    latest = await fetchStatus(signal);
-    if (!latest.subscribers.length && view.offset > 0) return change({ offset: 0 });
-    rememberRoundTrips(latest);
-    show();
-  } catch (error) {
-    if (signal.aborted) return;
-    failure = `The figures are not live: ${error.message}`;
-  }
-  Object.assign(find("#connection"), { hidden: !failure, textContent: failure });
-  find("main").classList.toggle("stale", Boolean(failure));
+  const askedAt = Date.now();
+  const answer = await fetchStatus(signal).catch((error) => ({ error }));
+  // If that changes the view, it starts another refresh, which aborts this one.
+  if (!signal.aborted && !answer.error) changeView(offsetsWithin(answer), true);
+  if (signal.aborted) return;
   if (!paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  if (answer.error) {
+    failedAt ||= askedAt;
+    showError(answer.error);
+  } else {
+    [latest, failedAt] = [answer, 0];
+    show();
+  }
+  showFreshness();
 }
 
-function change(changes) {
-  Object.assign(view, changes);
-  const changed = Object.entries(view).filter(([name, value]) => value !== DEFAULT_VIEW[name]);
-  location.replace(`#${new URLSearchParams(changed)}`);
-  if ("open" in changes) show();
-  else refresh();
+function setPaused(value) {
+  paused = value;
+  update("#pause", paused ? "Resume" : "Pause");
+  if (paused) {
+    clearTimeout(timer);
+    fetching?.abort();
+  } else refresh();
+  showFreshness();
 }
+
+onViewChange((changed) => {
+  typing = false;
+  if (find("#search").value.trim() !== view.search) find("#search").value = view.search;
+  isNewView ||= changed.some((name) => name !== "open");
+  const isAtHand =
+    latest && !isNewView && (!view.open || subscriberOrder.items.some(({ clientid }) => clientid === view.open));
+  if (isAtHand) showSubscribers(latest);
+  else refresh();
+});
 
 document.addEventListener("click", ({ target }) => {
-  if (target.dataset.sort) change({ sort: target.dataset.sort, offset: 0 });
-  if (target.dataset.change) change(JSON.parse(target.dataset.change));
+  const { sort, change } = target.closest("button")?.dataset ?? {};
+  if (sort) changeView({ sort, offset: 0 });
+  if (change) changeView(JSON.parse(change));
 });
+// All the keystrokes of one search are one step for Back.
+find("#search").addEventListener("input", ({ target }) => {
+  changeView({ search: target.value.trim(), offset: 0, bridgeOffset: 0 }, typing);
+  typing = view.search !== "";
+});
+find("#search").addEventListener("change", () => (typing = false));
+find("#pause").addEventListener("click", () => setPaused(!paused));
+document.addEventListener("selectionchange", showFreshness);
 document.addEventListener("visibilitychange", () => document.hidden || paused || refresh());
 find("#search").value = view.search;
-find("#search").addEventListener("input", ({ target }) => change({ search: target.value.trim(), offset: 0 }));
-find("#site-filter").addEventListener("click", () => change({ site: "", offset: 0 }));
-find("#previous").addEventListener("click", () => change({ offset: Math.max(0, view.offset - PAGE_ROWS) }));
-find("#next").addEventListener("click", () => change({ offset: Number(view.offset) + PAGE_ROWS }));
-find("#pause").addEventListener("click", ({ target }) => {
-  paused = !paused;
-  target.textContent = paused ? "Resume" : "Pause";
-  if (paused) clearTimeout(timer);
-  else refresh();
-});
 refresh();
