@@ -165,6 +165,8 @@ const struct figure site_table[] = {
 const struct figure bridge_table[] = {
     {"outgoing", BRIDGE(outgoing), NO_METRIC},
     {"journaled", BRIDGE(journaled), "lanes_bridge_journaled", NULL, "1 if the bridge's backlog survives a restart."},
+    {"urgent/messages", BRIDGE(urgent_messages), "lanes_bridge_urgent_messages", NULL,
+     "Urgent messages that are not yet sent."},
     {"backlog/messages", BRIDGE(backlog_messages), "lanes_bridge_backlog_messages", NULL,
      "Messages that the far end has not confirmed."},
     {"backlog/bytes", BRIDGE(backlog_bytes), "lanes_bridge_backlog_bytes", NULL, "The size of those messages."},

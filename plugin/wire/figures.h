@@ -39,8 +39,9 @@ struct bridge_figures {
     bool journaled;            /* Its messages survive a restart */
     uint64_t backlog_messages; /* All that the far end has not confirmed */
     uint64_t backlog_bytes;
-    duration_t oldest; /* The wait of the oldest of them, or 0 */
-    bool paused;       /* Whole, or for some topics */
+    uint64_t urgent_messages; /* Not yet sent */
+    duration_t oldest;        /* The wait of the oldest of them, or 0 */
+    bool paused;              /* Whole, or for some topics */
     uint64_t set_aside_messages;
     uint64_t forgotten_messages; /* Of those, for lack of room */
     double progress;             /* Of the current catch-up, from 0 to 1; 1 when there is none */

@@ -87,6 +87,7 @@ struct bridge_figures bridge_figures(const struct bridge *bridge)
                                                       : BRIDGE_UP,
         .outgoing = outlet_bridge_name(&bridge->outlet) != NULL,
         .journaled = outlet_is_journaled(&bridge->outlet),
+        .urgent_messages = bridge->outlet.keeper.outbox.waiting[FLOW_URGENT].messages,
         .backlog_messages = bridge->outlet.keeper.outbox.all.messages,
         .backlog_bytes =
             bridge->outlet.keeper.outbox.all.bytes - BODY_FRAMING_BYTES * bridge->outlet.keeper.outbox.all.messages,

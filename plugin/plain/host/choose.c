@@ -28,6 +28,8 @@ static size_t free_places(const struct courier *courier, bool urgent)
     size_t window =
         limits.max_inflight_messages ? least((size_t)limits.max_inflight_messages, WIDEST_WINDOW) : WIDEST_WINDOW;
     size_t kept = !urgent && session->lanes->sched->options.rules.urgent.count ? urgent_slots(window) : 0;
+    /* Or a flood of urgent messages would leave the others no place at all. */
+    kept -= least(kept, courier->urgent_count);
     /* The bridge's notification counts against Receive Maximum too, and is answered first. */
     struct mosquitto_bridge_terms terms = {0};
     if (!courier->has_ack && window > kept + 1 &&
@@ -35,7 +37,7 @@ static size_t free_places(const struct courier *courier, bool urgent)
         mosquitto_client_bridge_terms(session->client, &terms);
     window -= kept + terms.notifies;
     if (courier->narrowed_window && !urgent)
-        window = least(window, courier->narrowed_window);
+        window = least(window, courier->narrowed_window + courier->urgent_count);
     return window - least(window, courier->on_wire_count);
 }
 

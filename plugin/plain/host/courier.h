@@ -22,7 +22,7 @@ struct copy {
     struct courier *courier; /* NULL once that is gone */
     struct parcel *parcel;   /* NULL if it is unwanted, or is from an earlier run and has not been met yet */
     uint64_t id;
-    bool unwanted, bulk;
+    bool unwanted, bulk, urgent;
     bool on_wire;        /* Of this connection */
     bool was_passed;     /* On an earlier one */
     instant_t passed_at; /* When a later one was acknowledged, or 0 */
@@ -43,7 +43,7 @@ struct courier {
     struct copy *delivered; /* From an earlier run, and acknowledged before they were met */
     uint64_t last_restored_id;
     struct parcel *returned; /* They go back in the outbox once nothing is in flight */
-    size_t on_wire_count, bulk_count, taken_bytes;
+    size_t on_wire_count, bulk_count, urgent_count, taken_bytes;
 
     struct pacer pacer;
     struct shares shares;

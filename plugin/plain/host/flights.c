@@ -67,6 +67,7 @@ static void put_on_wire(struct copy *copy, size_t bytes)
         courier->review_soon(courier->context);
     }
     courier->bulk_count += copy->bulk;
+    courier->urgent_count += copy->urgent;
     copy->on_wire = true;
     copy->passed_at = 0;
     copy->stamp =
@@ -82,6 +83,7 @@ void copy_take_off_wire(struct copy *copy, bool answered)
     copy->on_wire = false;
     courier->on_wire_count--;
     courier->bulk_count -= copy->bulk;
+    courier->urgent_count -= copy->urgent;
     if (!answered) {
         courier->pacer.in_flight_bytes -= copy->stamp.bytes;
         return;
@@ -176,7 +178,8 @@ bool courier_dispatch(struct courier *courier, struct parcel *parcel, struct sus
     struct mosquitto_base_msg msg = {0};
     if (fate == FATE_DELIVERED)
         fate = outlet_unpack(outlet, parcel, &stored, &msg);
-    *copy = (struct copy){courier, .id = parcel->id, .bulk = parcel->flow->bulk, .suspicion = suspicion};
+    *copy = (struct copy){courier, .id = parcel->id, .bulk = parcel->flow->bulk, .urgent = parcel->flow->urgent,
+                          .suspicion = suspicion};
     /* Its flow has had its turn. */
     flow_enlist(&parcel->flow->turn, parcel->flow->turn.list, false);
     attach(copy, parcel);
