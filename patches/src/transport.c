@@ -9,6 +9,7 @@
 
 #include "mosquitto_broker_internal.h"
 #include "packet_mosq.h"
+#include "send_mosq.h"
 
 extern int g_run;
 
@@ -49,7 +50,7 @@ int transport__listen(struct mosquitto__listener *l)
 		l->max_topic_alias = l->max_topic_alias_broker = 0; /* On another stream, its use could overtake it. */
 #ifdef WITH_TLS
 		rc = db.transport->listen(db.scheduler_userdata, &(struct mosquitto_endpoint){l, l->host, NULL, l->certfile, l->keyfile, l->cafile,
-				l->capath, l->crlfile, l->ciphers_tls13, NULL, l->port, l->require_certificate, l->disable_client_cert_date_checks, false, false, NULL}, l->socks[i]);
+				l->capath, l->crlfile, l->ciphers_tls13, NULL, l->port, l->require_certificate, l->disable_client_cert_date_checks, false, false, false, NULL}, l->socks[i]);
 #endif
 	}
 	return rc;
@@ -64,9 +65,21 @@ int transport__connect(struct mosquitto *context, const char *host, uint16_t por
 	const struct mosquitto__bridge *b = context->bridge;
 
 	rc = rc ? rc : db.transport->dial(db.scheduler_userdata, context, &(struct mosquitto_endpoint){NULL, host, bind_address, b->tls_certfile, b->tls_keyfile, b->tls_cafile,
-			b->tls_capath, NULL, b->tls_13_ciphers, b->tls_alpn, port, false, false, b->tls_use_os_certs, b->tls_insecure, resolve__take}, &context->delivery.carried, &context->sock);
+			b->tls_capath, NULL, b->tls_13_ciphers, b->tls_alpn, port, false, false, b->tls_use_os_certs, b->tls_insecure, b->tls_ocsp_required, resolve__take}, &context->delivery.carried, &context->sock);
 #endif
 	return rc == MOSQ_ERR_PLUGIN_DEFER ? net__socket_connect(context, host, port, bind_address, blocking) : rc;
+}
+
+
+BROKER_EXPORT void mosquitto_transport_redial(struct mosquitto *client)
+{
+	if(net__is_connected(client)){
+		send__disconnect(client, 0, NULL);
+		do_disconnect(client, MOSQ_ERR_SUCCESS);
+	}
+	client->bridge->restart_t = 1;
+	client->bridge->lazy_reconnect = true;
+	loop__update_next_event(1);
 }
 
 

@@ -15,7 +15,7 @@ struct mosquitto_endpoint {
 	void *listener;
 	const char *host, *bind_address, *certfile, *keyfile, *cafile, *capath, *crlfile, *ciphers, *alpn;
 	uint16_t port;
-	bool require_certificate, ignore_dates, use_os_certs, insecure;
+	bool require_certificate, ignore_dates, use_os_certs, insecure, require_ocsp;
 	int (*resolve)(const char *host, struct addrinfo **result); /* Once for each name, unless TCP is to be used */
 };
 
@@ -45,6 +45,8 @@ mosq_EXPORT void mosquitto_transport_register(const struct mosquitto_transport *
 mosq_EXPORT int mosquitto_watch(int fd, uint32_t events, struct mosquitto_watch *watch);
 /* Returns NULL if it is refused. The eventfd is then closed, and `close` may have been called. */
 mosq_EXPORT struct mosquitto *mosquitto_transport_accept(void *listener, void *connection, int eventfd, const char *address, uint16_t port);
+/* From `turn`: have a bridge disconnect, and try the same address again at once. */
+mosq_EXPORT void mosquitto_transport_redial(struct mosquitto *client);
 /* From `ready` or `flush`: read once, or handle this whole `packet` even in the middle of another. False is "not now". */
 mosq_EXPORT bool mosquitto_transport_read(struct mosquitto *client, uint8_t *packet, uint16_t length);
 mosq_EXPORT void mosquitto_transport_release(struct mosquitto_base_msg *msg);
