@@ -16,6 +16,7 @@
 #define RECORDS_PART 4
 /* A batch starts on a page of its own, so a smaller one would waste more than a third of its pages. */
 #define SMALLEST_BATCH_BYTES (2 * SPOOL_PAGE_BYTES)
+#define REMNANT_PART 32
 
 /* Laid over a message's store_data. */
 struct __attribute__((may_alias)) payload {
@@ -87,9 +88,17 @@ static void piece_done(void *context, struct spool_piece *piece, uint8_t *addres
     }
 }
 
+/* Remnants that are too little to write must not be what fills a small budget. */
+static uint64_t smallest_batch_bytes(const struct memory *memory)
+{
+    bool full = memory_used(memory) >= memory->budget.full_bytes;
+    return full ? least(SMALLEST_BATCH_BYTES, memory->budget.budget_bytes / REMNANT_PART) : SMALLEST_BATCH_BYTES;
+}
+
 static bool write_batch(struct memory *memory, const struct payload_list *from)
 {
-    if (from->bytes < SMALLEST_BATCH_BYTES || !spool_batch_begin(memory->spool, message_of(from->first)->payloadlen))
+    if (from->bytes < smallest_batch_bytes(memory) ||
+        !spool_batch_begin(memory->spool, message_of(from->first)->payloadlen))
         return false;
     for (struct payload *payload; (payload = from->first);) {
         struct mosquitto_base_msg *message = message_of(payload);
@@ -126,7 +135,7 @@ static bool write_some(struct memory *memory, bool parking)
     uint64_t run_bytes = parking ? 0 : memory->runs.unwritten_bytes;
     if (buffers_write_some(memory->spool) || (longer->bytes >= run_bytes && write_batch(memory, longer)))
         return true;
-    if (run_bytes >= most(shorter->bytes, SMALLEST_BATCH_BYTES) && runs_write_some(&memory->runs))
+    if (run_bytes >= most(shorter->bytes, smallest_batch_bytes(memory)) && runs_write_some(&memory->runs))
         return true;
     return write_batch(memory, longer) || (!parking && write_batch(memory, shorter));
 }
