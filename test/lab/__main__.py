@@ -20,6 +20,7 @@ SPARE_DESCRIPTORS = 100
 # What a TOML file cannot describe: a module with main(argv), and what it shows.
 COMMANDS: dict[str, tuple[str, str]] = {
     "gate": ("lab.gate.command", "Not a scenario: measures the README's figures, and fails if one has slipped"),
+    "random": ("lab.chance.command", "Not a scenario: random links and loads, and fails if one fares worse than stock"),
     "shape": ("lab.network.shape", "Not a scenario: shapes a real interface, for a test of your own"),
     "cluster": ("lab.cluster.command", "HAProxy spreads 10,000 subscribers over three brokers, and one is killed"),
     "devices": ("lab.devices.fleet", "Devices that keep their own history catch up at once, beside live records"),
