@@ -8,6 +8,7 @@
 #include <mosquitto/broker_delivery.h>
 #include <mosquitto/broker_relay.h>
 #include <mosquitto/broker_store.h>
+#include <mosquitto/broker_transport.h>
 
 #pragma weak mosquitto_client_await_drain
 #pragma weak mosquitto_client_limits
@@ -59,6 +60,12 @@
 #pragma weak mosquitto_retained_next
 #pragma weak mosquitto_retained_tree_bytes
 #pragma weak mosquitto_wake_on
+
+#pragma weak mosquitto_transport_accept
+#pragma weak mosquitto_transport_read
+#pragma weak mosquitto_transport_register
+#pragma weak mosquitto_transport_release
+#pragma weak mosquitto_watch
 
 /* With `log_dest topic` this queues a message, so never log from within `admit` or `removed`. */
 #define lanes_log(level, ...) mosquitto_log_printf(level, "lanes: " __VA_ARGS__)

@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "session/host/socket.h"
+#include "session/host/stand_in.h"
 
 /* A sender that finds the window shut knocks with probes. BSD's first takes 5 s, of which the keepalive covers one. */
 #define FIRST_KNOCK (4 * SECOND)
@@ -26,6 +26,9 @@ static bool window_may_be_shut(int fd, uint32_t segment_bytes)
 
 duration_t inflow_silence(struct inflow *inflow, int fd, instant_t now)
 {
+    const struct stand_in *stand_in = stand_in_of(fd);
+    if (stand_in)
+        return stand_in->calls->silence(stand_in, now);
     struct tcp_info tcp = {0};
     socklen_t size = sizeof tcp;
     /* A Unix socket does not show whether its sender is blocked. */

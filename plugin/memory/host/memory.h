@@ -97,10 +97,11 @@ struct memory {
     uint64_t retained_messages; /* How many those are */
     struct retaining retaining;
     uint64_t backlogged_sessions;
-    uint64_t urgent_bytes; /* The room that all sessions' urgent messages take, wherever they lie */
-    bool sheds_urgent;     /* For the modules' `shed`: the session has little else */
-    size_t bridge_bytes;   /* Messages in the bridges' outboxes, and on their way to the journal */
-    size_t packing_bytes;  /* What bridges compress with */
+    uint64_t urgent_bytes;  /* The room that all sessions' urgent messages take, wherever they lie */
+    bool sheds_urgent;      /* For the modules' `shed`: the session has little else */
+    size_t bridge_bytes;    /* Messages in the bridges' outboxes, and on their way to the journal */
+    size_t transport_bytes; /* What QUIC's connections keep */
+    size_t packing_bytes;   /* What bridges compress with */
 
     struct payload_list spoolable[2]; /* Long ones, and short ones that had better be parked with their records */
     uint64_t record_bytes;            /* Of heap_bytes: stored messages, their payloads aside */
@@ -140,7 +141,7 @@ extern const struct module memory_module;
 static inline uint64_t memory_used(const struct memory *memory)
 {
     return memory->heap_bytes + memory->tie_bytes + memory->tree_bytes + memory->runs.ram_bytes +
-           memory->spool->buffer_bytes + memory->bridge_bytes + memory->packing_bytes;
+           memory->spool->buffer_bytes + memory->bridge_bytes + memory->transport_bytes + memory->packing_bytes;
 }
 
 /* Neither RAM nor spool has room. */

@@ -1,7 +1,4 @@
 /* Whether what is sent to a client is getting anywhere: for its keepalive, and to report it as stalled. */
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
-
 #include "link/host/measure.h"
 #include "memory/host/private.h"
 #include "session/host/socket.h"
@@ -23,8 +20,7 @@ static bool awaits_acks(const struct session *session)
 static bool sample(struct session *session)
 {
     struct memory_part *own = session->memory;
-    int queued_bytes = 0;
-    ioctl(mosquitto_client_socket(session->client), SIOCOUTQ, &queued_bytes);
+    int queued_bytes = socket_outstanding_bytes(mosquitto_client_socket(session->client));
     int64_t passed_bytes = (int64_t)mosquitto_client_bytes_written(session->client) - queued_bytes;
     bool advanced = passed_bytes > own->socket_passed_bytes;
     bool downloading = advanced && (queued_bytes >= DOWNLOAD_BYTES || own->socket_queued_bytes >= DOWNLOAD_BYTES);

@@ -97,6 +97,7 @@ struct lanes {
     struct delivery *delivery;
     struct parking *parking;
     struct saving *saving;
+    struct transport *transport;
     struct scribe *scribe;
     struct outlets *outlets;
     struct aside *aside;

@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 
 #include "base/units.h"
+#include "session/host/stand_in.h"
 
 /* The socket is writable again at half of this: 65 ms of a 1 Mbit/s link, and time enough to refill a fast one. */
 #define UNSENT_BYTES 16384
@@ -27,6 +28,9 @@ void socket_prepare(int fd)
 
 bool socket_read_state(int fd, struct socket_state *state)
 {
+    const struct stand_in *stand_in = stand_in_of(fd);
+    if (stand_in)
+        return stand_in->calls->read_state(stand_in, state);
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     int outstanding;
@@ -56,6 +60,11 @@ bool socket_read_state(int fd, struct socket_state *state)
 
 void socket_limit_rate(int fd, double bytes_per_s)
 {
+    struct stand_in *stand_in = stand_in_of(fd);
+    if (stand_in) {
+        stand_in->calls->limit_rate(stand_in, bytes_per_s);
+        return;
+    }
     const uint32_t rate = bytes_per_s >= 1 && bytes_per_s < UINT32_MAX ? (uint32_t)bytes_per_s : UINT32_MAX;
     setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
 }
@@ -71,14 +80,30 @@ bool socket_restart_bbr(int fd)
     return set_congestion_control(fd, "bbr") && set_congestion_control(fd, "reno") && set_congestion_control(fd, "bbr");
 }
 
+int socket_outstanding_bytes(int fd)
+{
+    struct socket_state state;
+    int bytes = 0;
+    if (stand_in_of(fd))
+        return socket_read_state(fd, &state) ? (int)state.outstanding_bytes : 0;
+    ioctl(fd, SIOCOUTQ, &bytes);
+    return bytes;
+}
+
 bool socket_has_unread(int fd)
 {
+    const struct stand_in *stand_in = stand_in_of(fd);
+    if (stand_in)
+        return stand_in->calls->has_unread(stand_in);
     int unread;
     return ioctl(fd, SIOCINQ, &unread) == 0 && unread > 0;
 }
 
 bool socket_was_closed(int fd)
 {
+    const struct stand_in *stand_in = stand_in_of(fd);
+    if (stand_in)
+        return stand_in->calls->was_closed(stand_in);
     return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1;
 }
 

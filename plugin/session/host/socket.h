@@ -27,7 +27,7 @@ struct socket_state {
 /* Keeps little unsent data in the kernel, where nothing can be reordered. Does nothing to a socket that is not TCP. */
 void socket_prepare(int fd);
 
-/* False if it is not TCP. */
+/* False if it is neither TCP nor a stand-in. */
 bool socket_read_state(int fd, struct socket_state *state);
 
 /* Has TCP space its packets out to this rate; 0 is no limit. Needs Linux 4.13, and does nothing before. */
@@ -35,6 +35,9 @@ void socket_limit_rate(int fd, double bytes_per_s);
 
 /* Puts the connection into BBR's start-up, from its present window. False if the kernel does not offer BBR. */
 bool socket_restart_bbr(int fd);
+
+/* Written and not yet acknowledged, or for a Unix socket not yet read. */
+int socket_outstanding_bytes(int fd);
 
 /* Whether the client has sent something that the broker has not read yet. */
 bool socket_has_unread(int fd);
