@@ -160,7 +160,9 @@ class Broker:
                 lines.append("allow_anonymous true")
             if transport in ("ws", "wss"):
                 lines += ["protocol websockets", "socket_domain ipv4"]
-            if transport in ("tls", "wss"):
+            if transport == "quic":
+                lines.append("protocol quic")
+            if transport in ("tls", "wss", "quic"):
                 self.cafile, key = make_certificate(self.folder)
                 lines += [f"certfile {self.cafile}", f"keyfile {key}"]
             if transport.startswith("proxy"):

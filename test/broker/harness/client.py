@@ -162,7 +162,7 @@ class Client:
 
     def close(self) -> None:
         """Vanishes without a DISCONNECT."""
-        self.stream.socket.close()
+        self.stream.close()
 
     def reset(self) -> None:
         """Vanishes with a TCP reset."""

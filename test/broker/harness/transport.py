@@ -38,6 +38,9 @@ class Stream:
         del self.received[:size]
         return data
 
+    def close(self) -> None:
+        self.socket.close()
+
 
 class WebSocketStream(Stream):
     def __init__(self, sock: socket.socket) -> None:
@@ -106,6 +109,11 @@ def open_stream(
     source: str | None = None,
 ) -> Stream:
     """Connects to a loopback port or a Unix socket. `source` is a 127.x address, or any that a PROXY header claims."""
+    if transport == "quic":
+        from .quic import QuicPeer  # aioquic is slow to import, and few tests need it
+
+        assert isinstance(address, int)
+        return QuicPeer(address, cafile).open_stream()
     sock = socket.socket(socket.AF_UNIX if transport == "unix" else socket.AF_INET)
     try:
         sock.settimeout(PATIENCE_S)
