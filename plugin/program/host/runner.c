@@ -16,6 +16,8 @@
 #define HEARD_BYTES (64 << 10)
 #define SOCKET_BYTES (1 << 20)
 #define PIECES_AT_ONCE 512
+/* A message's values are freed all at once, and glibc keeps only seven of each size at hand. */
+#define MALLOC_TUNING "GLIBC_TUNABLES=glibc.malloc.tcache_count=1000"
 
 static int spawn(pid_t *process, const char *path, int socket)
 {
@@ -26,7 +28,7 @@ static int spawn(pid_t *process, const char *path, int socket)
     error = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
     if (!error)
         error = posix_spawn(process, path, &actions, NULL, (char *[]){WORKER_NAME, WORKER_ARGUMENT, NULL},
-                            (char *[]){NULL});
+                            (char *[]){MALLOC_TUNING, NULL});
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }

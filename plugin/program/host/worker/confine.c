@@ -83,6 +83,7 @@ bool confine(void)
 {
     closefrom(STDIN_FILENO + 1);
     volunteer();
+    *environ = NULL;
     bool limited = limit(RLIMIT_AS, (rlim_t)TRANSFORM_MEMORY_MB << 20) && limit(RLIMIT_CORE, 0) &&
                    limit(RLIMIT_NOFILE, 0) && limit(RLIMIT_FSIZE, 0) && limit(RLIMIT_NPROC, 0);
     filter_system_calls();

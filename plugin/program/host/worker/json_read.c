@@ -7,9 +7,9 @@
 
 /* A double holds these exactly, and is quicker than the literal that jq otherwise keeps. */
 #define SHORT_INTEGER_DIGITS 15
-/* Messages repeat their keys, and a string that is kept has its hash ready. */
-#define KEPT_KEYS 1024
-#define KEPT_KEY_BYTES 64
+/* Messages repeat their keys, names and units. A string that is kept needs no copy, check or hash. */
+#define KEPT_STRINGS 4096
+#define KEPT_STRING_BYTES 32
 
 struct reader {
     char *at, *end; /* There is a 0 at the end */
@@ -38,34 +38,32 @@ static bool skip(struct reader *reader, char wanted)
     return found;
 }
 
-static jv kept_key(const char *bytes, size_t count)
+static jv kept_string(const char *bytes, size_t count, uint32_t hash)
 {
     static struct {
-        jv key;
+        jv string;
         const char *bytes;
         size_t count;
-    } kept[KEPT_KEYS];
-    uint32_t hash = 0;
-    for (size_t i = 0; i < count; i++)
-        hash = hash * 31 + (uint8_t)bytes[i];
-    hash %= KEPT_KEYS;
+    } kept[KEPT_STRINGS];
+    hash %= KEPT_STRINGS;
     if (!kept[hash].bytes || kept[hash].count != count || memcmp(kept[hash].bytes, bytes, count) != 0) {
         if (kept[hash].bytes)
-            jv_free(kept[hash].key);
-        kept[hash].key = jv_string_sized(bytes, (int)count);
-        kept[hash].bytes = jv_string_value(kept[hash].key);
+            jv_free(kept[hash].string);
+        kept[hash].string = jv_string_sized(bytes, (int)count);
+        kept[hash].bytes = jv_string_value(kept[hash].string);
         kept[hash].count = count;
     }
-    return jv_copy(kept[hash].key);
+    return jv_copy(kept[hash].string);
 }
 
-static jv read_string(struct reader *reader, bool is_key)
+static jv read_string(struct reader *reader)
 {
     char *quote = reader->at, *at = quote + 1;
     bool escaped = false;
-    unsigned all_bits = 0;
+    uint32_t all_bits = 0, hash = 0;
     for (; *at != '"'; at++) {
         all_bits |= (uint8_t)*at;
+        hash = hash * 33 + (uint8_t)*at;
         if (*at == '\\') {
             escaped = true;
             at++;
@@ -78,9 +76,9 @@ static jv read_string(struct reader *reader, bool is_key)
     if (all_bits & 0x80 && !jvp_utf8_is_valid(quote, at))
         return fail(reader, "a string that is not UTF-8");
     size_t count = (size_t)(at - quote) - 1;
-    jv string = escaped                             ? jv_parse_sized(quote, (int)count + 2)
-                : is_key && count <= KEPT_KEY_BYTES ? kept_key(quote + 1, count)
-                                                    : jv_string_sized(quote + 1, (int)count);
+    jv string = escaped                      ? jv_parse_sized(quote, (int)count + 2)
+                : count <= KEPT_STRING_BYTES ? kept_string(quote + 1, count, hash)
+                                             : jv_string_sized(quote + 1, (int)count);
     if (!jv_is_valid(string)) {
         jv_free(string);
         return fail(reader, "a string with a bad escape");
@@ -140,7 +138,7 @@ static jv read_value(struct reader *reader, int depth);
 
 static jv add_member(struct reader *reader, jv object, int depth) // NOLINT(misc-no-recursion): the depth is limited
 {
-    jv key = peek(reader) == '"' ? read_string(reader, true) : fail(reader, "expected a key in quotes");
+    jv key = peek(reader) == '"' ? read_string(reader) : fail(reader, "expected a key in quotes");
     jv value = reader->problem     ? jv_invalid()
                : skip(reader, ':') ? read_value(reader, depth)
                                    : fail(reader, "expected a colon");
@@ -176,7 +174,7 @@ static jv read_value(struct reader *reader, int depth) // NOLINT(misc-no-recursi
     case '[':
         return read_container(reader, ']', depth + 1);
     case '"':
-        return read_string(reader, false);
+        return read_string(reader);
     case 't':
         return read_word(reader, "true", jv_true());
     case 'f':

@@ -18,6 +18,8 @@ struct writer {
     const char *forbidden;
 };
 
+static const bool needs_escape[256] = {[0 ... 0x1F] = true, ['"'] = true, ['\\'] = true, [0x7F] = true};
+
 static void write_integer(struct text *text, int64_t value)
 {
     char digits[24], *at = digits + sizeof(digits);
@@ -58,10 +60,10 @@ static void write_string(const struct writer *writer, jv string)
     const char *at = jv_string_value(string), *end = at + jv_string_length_bytes(jv_copy(string));
     text_add_byte(text, '"');
     while (at < end && text->bytes <= writer->most_bytes) {
-        const char *first = at;
-        while ((uint8_t)*at >= ' ' && *at != '"' && *at != '\\' && *at != 0x7F)
-            at++;
-        text_add(text, first, (size_t)(at - first));
+        char *first = text_room(text, (size_t)(end - at)), *to = first;
+        while (!needs_escape[(uint8_t)*at])
+            *to++ = *at++;
+        text->bytes += (size_t)(to - first);
         if (at < end)
             write_escape(text, *at++);
     }
