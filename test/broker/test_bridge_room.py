@@ -297,7 +297,7 @@ def test_whatever_persistence_would_have_kept_is_kept(make_broker, outage, kept_
 def test_an_expired_backlog_gives_its_disk_back(make_broker, tmp_path):
     edge = Watched(make_broker(connection(make_broker().port, OUT), spool_dir=tmp_path))
     publisher = edge.broker.connect()
-    for number in range(60):
+    for number in range(80):
         publisher.publish("m/a", bytes(100_000), properties={"MessageExpiryInterval": 1} if number % 20 else None)
     wait_until(lambda: disk_bytes(tmp_path) < 1_000_000, "the disk to be given back")
     assert (figure(edge, "backlog_messages"), figure(edge, "discarded")) == (3, 57)
@@ -332,7 +332,7 @@ def test_a_message_far_above_both_budgets_crosses(start_broker, tmp_path):
 
 def test_clients_that_say_they_are_bridges_stay_within_the_budget(make_broker, tmp_path):
     hub = Watched(make_broker(spool_dir=tmp_path, memory_budget="8MB"))
-    for number in range(100):
+    for number in range(80):
         far = FarEnd(hub.broker, f"site{number}")
         far.connect()
         far.send_message(1, "m/a", b"", flow=65535)

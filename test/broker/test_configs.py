@@ -6,8 +6,10 @@ import urllib.request
 
 import pytest
 
+from broker.bridging import Link
 from broker.harness import PLUGIN, ROOT, STAGE, ConnectionRefused, large, take_probes
 from broker.harness.broker import make_certificate
+from broker.ordinary import numbered, publish_all
 
 
 @pytest.fixture
@@ -106,3 +108,29 @@ def test_edge_and_cloud_are_a_pair(start_with):
     device.publish("up/image", large(size=5_000_000))
     assert admin.receive().payload == large(size=5_000_000)
     assert device.receive().payload == large(size=3_000_000)
+
+
+@pytest.mark.parametrize("name", ["edge.conf", "cloud-service.conf"])
+def test_a_cut_from_a_stock_far_end_loses_nothing_either_way(start_with, start_broker, request, name):
+    cloud = start_broker("log_type all", stock=True, transports=["tls"])
+    link = Link(cloud.addresses["tls"])
+    request.addfinalizer(link.close)
+    far_end = {
+        "cloud.example.com:8883": f"localhost:{link.port}",
+        "etc/certs/server.crt": f"../{cloud.folder.name}/server.crt",
+        "certs/site1.": "certs/server.",
+    }
+    edge = start_with(name, replacements=far_end)
+    cloud.wait_log("Sending SUBACK to site1")
+    device, admin = edge.connect(), cloud.connect()
+    device.subscribe("down/#")
+    admin.subscribe("sites/site1/up/data")
+    link.up = False
+    link.cut()
+    cloud.wait_log("Client site1 .*disconnected")
+    publish_all(admin, "sites/site1/down/command", numbered(10))
+    publish_all(device, "up/data", numbered(10))
+    link.up = True
+    assert [message.payload for message in device.receive_many(10)] == numbered(10)
+    assert [message.payload for message in admin.receive_many(10)] == numbered(10)
+    assert edge.log_lines("through an outage") == []

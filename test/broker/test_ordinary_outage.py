@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from broker import kills
 from broker.bridging import figure
 from broker.harness import large, wait_until
 from broker.ordinary import bridge_to, numbered, publish_all
@@ -216,3 +217,9 @@ def test_every_one_of_sixty_bridges_is_shown(make_broker, start_broker):
     wait_until(lambda: up() == {number: number < 55 for number in range(60)}, "five to be down, and 55 up")
     down = {bridge["name"] for bridge in watched.status()["bridges"] if bridge["state"] == "down"}
     assert down == {f"b{number}" for number in range(55, 60)}
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_kills_while_messages_come_and_go_lose_none_that_was_acknowledged(tmp_path, version):
+    outcome = kills.run(tmp_path, version, kills=6, seed=version)
+    assert (outcome.lost, outcome.acknowledged > 100) == (0, True)

@@ -27,6 +27,7 @@ EXPECT_A_FAULT = {
 
 # These must fail with the plugin, which also proves that it is loaded.
 CANNOT_HOLD_WITH_PLUGIN = {
+    "15-persist-bridge-queue": "it looks for a bridge's backlog in SQLite's tables, and the journal has it",
     "15-persist-client-will": "it expects a resend after a restart to lack the DUP flag, which MQTT requires",
     "17-control-list-plugins": "it compares the whole list of loaded plugins",
 }
