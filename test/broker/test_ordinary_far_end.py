@@ -5,7 +5,7 @@ import time
 import pytest
 
 from broker.bridging import AGREED, figure, wait_settled
-from broker.harness import StartFailed, wait_until
+from broker.harness import PATIENCE_S, StartFailed, wait_until
 from broker.ordinary import CLOSE, IGNORE, bridge_to, numbered, publish_all
 from broker.watching import Admin, Watched
 
@@ -159,3 +159,12 @@ def test_a_listening_end_can_decline_the_offer(start_broker):
 def test_a_bad_bridge_offer_stops_the_start(start_broker, line):
     with pytest.raises(StartFailed, match="a bridge's name or \\*, and then on or off"):
         start_broker(bridge_offer=line)
+
+
+def test_a_message_that_is_dropped_without_an_answer_is_sent_again(scripted, edge_of):
+    far_end, answers = scripted(), iter([0, IGNORE])
+    far_end.answer = lambda message: next(answers, 0)
+    watched = edge_of(far_end, 4)
+    publish_all(watched.broker.connect(), "m/data", numbered(3))
+    wait_until(lambda: far_end.taken == [b"0", b"2", b"1"], "the resend", timeout_s=35 + PATIENCE_S)
+    assert figure(watched, "timeouts_total") == 1

@@ -133,8 +133,9 @@ def test_a_backlog_in_mosquitto_db_is_taken_over_once(site, origin):
     assert site.payloads() == []
 
 
-def test_the_way_back_to_stock_loses_nothing(site):
-    site = site(5)
+@pytest.mark.parametrize("version", [4, 5])
+def test_the_way_back_to_stock_loses_nothing(site, version):
+    site = site(version)
     sent = [*numbered(1500), large(size=300_000)]
     publish_all(site.edge.connect(), "m/data", sent)
     site.edge.options["bridge_hand_back"] = "on"

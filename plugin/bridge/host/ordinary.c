@@ -102,7 +102,7 @@ void ordinary_forget_retained(struct bridge *bridge)
 void ordinary_note_refusal(struct bridge *bridge, const struct parcel *parcel, const char *topic, uint8_t reason)
 {
     struct retained *entry = parcel->retain ? retained_find(bridge->outlet.retained, order_hash(topic)) : NULL;
-    if (entry && entry->id == parcel->id && (reason == REFUSED_BY_CLOSING || reason == REFUSED_UNTRIED))
+    if (entry && entry->id == parcel->id && reason >= REFUSED_BY_CLOSING && reason <= REFUSED_BY_SILENCE)
         entry->id = NEVER_AGAIN;
 }
 

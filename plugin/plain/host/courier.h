@@ -17,6 +17,7 @@
 /* Reasons of our own for FATE_REFUSED, beside MQTT's codes. */
 #define REFUSED_BY_CLOSING 1
 #define REFUSED_UNTRIED 2
+#define REFUSED_BY_SILENCE 3
 
 struct copy {
     struct courier *courier; /* NULL once that is gone */
@@ -24,7 +25,7 @@ struct copy {
     uint64_t id;
     bool unwanted, bulk, urgent;
     bool on_wire;        /* Of this connection */
-    bool was_passed;     /* On an earlier one */
+    uint8_t times_ignored;     /* Connections on which only later ones were acknowledged */
     instant_t passed_at; /* When a later one was acknowledged, or 0 */
     struct pacer_stamp stamp;
     struct suspicion suspicion;

@@ -17,6 +17,7 @@
 const char *refusal_text(uint8_t reason)
 {
     return reason == REFUSED_BY_CLOSING ? "It closes the connection again and again"
+           : reason == REFUSED_BY_SILENCE ? "It is never acknowledged"
            : reason == REFUSED_UNTRIED  ? "It is like several that closed the connection"
                                         : mosquitto_reason_string(reason);
 }
@@ -91,9 +92,9 @@ void copy_take_off_wire(struct copy *copy, bool answered)
     instant_t now = courier->heard_at = lanes_read_clock(courier->outlet->lanes);
     pacer_acked(&courier->pacer, &copy->stamp, now);
     courier->has_ack = true;
-    struct copy *oldest = courier->copies;
-    if (oldest != copy && !oldest->passed_at && oldest->parcel && oldest->parcel->qos == 1)
-        oldest->passed_at = now;
+    for (struct copy *older = courier->copies; older != copy; older = older->next)
+        if (!older->passed_at && older->parcel && older->parcel->qos == 1)
+            older->passed_at = now;
 }
 
 static int newest_first(const struct parcel *a, const struct parcel *b)

@@ -7,6 +7,7 @@
 /* A far end may drop what is over its rate without an answer, and MQTT allows a resend only on a new connection. */
 #define ACK_PATIENCE (30 * SECOND)
 #define MAX_DOUBLINGS 4
+#define MOST_TIMES_IGNORED 3
 #define LOOK_INTERVAL (5 * SECOND)
 
 static int socket_of(const struct courier *courier)
@@ -45,9 +46,6 @@ void courier_connected(struct courier *courier)
 
 static enum closing closing_for(const struct courier *courier, const struct copy *copy, bool by_far_end)
 {
-    if (courier->timed_out)
-        return copy->passed_at || (suspicion_is_strong(copy->suspicion) && copy->was_passed) ? CLOSING_PROMPT
-                                                                                             : CLOSING_SAYS_NOTHING;
     if (courier->outlet->lanes->now - copy->stamp.sent_at < PROMPT_CLOSING + 4 * round_trip(courier))
         return CLOSING_PROMPT;
     return by_far_end ? CLOSING_LATE : CLOSING_SAYS_NOTHING;
@@ -62,14 +60,14 @@ void courier_disconnected(struct courier *courier)
     for (struct copy *copy = courier->copies; copy; copy = copy->next) {
         if (!copy->on_wire)
             continue;
-        bool guilty = suspicion_add(&copy->suspicion, closing_for(courier, copy, by_far_end));
-        copy->was_passed |= copy->passed_at != 0;
+        bool guilty = courier->timed_out ? copy->passed_at && ++copy->times_ignored == MOST_TIMES_IGNORED
+                                         : suspicion_add(&copy->suspicion, closing_for(courier, copy, by_far_end));
         copy_take_off_wire(copy, false);
         struct parcel *parcel = guilty ? copy_detach(copy) : NULL;
-        if (parcel) {
+        if (parcel && !courier->timed_out)
             blame_convict(&courier->blame, likeness_of(parcel), now);
-            courier_finish(courier, parcel, FATE_REFUSED, REFUSED_BY_CLOSING);
-        }
+        if (parcel)
+            courier_finish(courier, parcel, FATE_REFUSED, courier->timed_out ? REFUSED_BY_SILENCE : REFUSED_BY_CLOSING);
     }
 }
 
