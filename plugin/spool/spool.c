@@ -120,6 +120,7 @@ struct spool *spool_open(const struct spool_settings *settings)
 
 void spool_set_limit(struct spool *spool, uint64_t limit_bytes)
 {
+    spool->disk_limit_bytes = limit_bytes;
     spool->limit_bytes = least(limit_bytes, page_bytes(spool->pages.count) / 4 * 3);
 }
 
@@ -143,8 +144,9 @@ uint64_t spool_used_bytes(const struct spool *spool)
 
 uint64_t spool_room_bytes(const struct spool *spool)
 {
-    return spool->failure ? 0
-                          : spool->limit_bytes - least(spool_used_bytes(spool) + spool->kept_bytes, spool->limit_bytes);
+    uint64_t left_by_journal = spool->disk_limit_bytes - least(spool->journal_bytes, spool->disk_limit_bytes);
+    uint64_t limit_bytes = spool->failure ? 0 : least(spool->limit_bytes, left_by_journal);
+    return limit_bytes - least(page_bytes(spool->charged_pages) + spool->kept_bytes, limit_bytes);
 }
 
 /* A dead page is not free until its hole is punched, or the hole could land on its next contents. */

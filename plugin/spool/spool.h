@@ -53,6 +53,7 @@ struct spool {
     struct cache cache;
     struct worker writer;
     void *context;
+    uint64_t disk_limit_bytes; /* With the journal, which needs no addresses */
     uint64_t limit_bytes, batch_bytes;
     uint64_t journal_bytes; /* Another file's share of the limit */
     uint64_t kept_bytes;    /* Of the limit, not to be used yet */

@@ -53,7 +53,7 @@ uint64_t scribe_limit_bytes(const struct scribe *scribe)
 {
     const struct memory *memory = scribe->lanes->memory;
     if (has_disk(memory))
-        return memory->spool->limit_bytes;
+        return memory->spool->disk_limit_bytes;
     return memory->budget.spill_bytes;
 }
 
@@ -121,7 +121,8 @@ bool scribe_open(struct scribe *scribe, const struct journal_finder *finder)
         return false;
     /* The automatic limit is a part of the disk that was free before the journal took any. */
     if (memory->options.spool_limit_bytes == SPOOL_LIMIT_AUTO && has_disk(memory))
-        memory->spool->limit_bytes += journal_status(scribe->journal)->disk_bytes / 2;
+        spool_set_limit(memory->spool,
+                        memory->spool->disk_limit_bytes + journal_status(scribe->journal)->disk_bytes / 2);
     charge(scribe);
     return true;
 }
