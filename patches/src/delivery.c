@@ -53,6 +53,14 @@ BROKER_EXPORT int mosquitto_client_socket(const struct mosquitto *client)
 }
 
 
+BROKER_EXPORT void mosquitto_client_widen(struct mosquitto *client, uint16_t messages)
+{
+	if(!db.config->max_inflight_messages_set && !client->bridge && messages > client->msgs_out.inflight_maximum){
+		client->msgs_out.inflight_maximum = client->msgs_out.inflight_quota = messages;
+	}
+}
+
+
 BROKER_EXPORT void mosquitto_client_limits(const struct mosquitto *client, struct mosquitto_queue_limits *limits)
 {
 	limits->max_queued_bytes = db.config->max_queued_bytes;

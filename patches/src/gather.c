@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -146,6 +147,7 @@ static ssize_t write_record(struct mosquitto *context, size_t *offered)
 		return -1;
 	}
 	context->out_record_blocked = (uint16_t)*offered;
+	context->out_record_longest = MAX(context->out_record_longest, context->out_record_blocked);
 	for(size_t i=0, len=0; i<count; len += iov[i++].iov_len){
 		memcpy(&record[len], iov[i].iov_base, iov[i].iov_len);
 	}
@@ -222,4 +224,18 @@ int gather__write(struct mosquitto *context)
 		}
 	}
 	return MOSQ_ERR_SUCCESS;
+}
+
+
+BROKER_EXPORT bool mosquitto_client_pad(struct mosquitto *client, uint16_t len)
+{
+#ifdef WITH_TLS
+	if(client->ssl && client->listener && SSL_version(client->ssl) >= TLS1_3_VERSION && len <= client->out_record_longest){
+		SSL_set_record_padding_callback_arg(client->ssl, (void *)(uintptr_t)len); /* NOLINT(performance-no-int-to-ptr) */
+		return true;
+	}
+#else
+	UNUSED(client); UNUSED(len);
+#endif
+	return false;
 }

@@ -114,6 +114,10 @@ mosq_EXPORT void *mosquitto_client_session(const struct mosquitto *client);
 /* The connection's socket, for reading link state and setting options, or -1. */
 mosq_EXPORT int mosquitto_client_socket(const struct mosquitto *client);
 mosq_EXPORT void mosquitto_client_limits(const struct mosquitto *client, struct mosquitto_queue_limits *limits);
+/* From `connected`: raise the in-flight window, unless max_inflight_messages is set. */
+mosq_EXPORT void mosquitto_client_widen(struct mosquitto *client, uint16_t messages);
+/* Pad the next record to `len`. False without TLS 1.3, or if none so far was as long. */
+mosq_EXPORT bool mosquitto_client_pad(struct mosquitto *client, uint16_t len);
 /* The QoS of the client's subscription to exactly this filter, or -1. */
 mosq_EXPORT int mosquitto_client_subscription_qos(const struct mosquitto *client, const char *topic_filter);
 /* Its identifier, or 0. */
