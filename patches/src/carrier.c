@@ -154,7 +154,7 @@ BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struc
 	}
 	db__msg_store_ref_inc(base_msg);
 	rc = db__message_insert_outgoing(client, 0, msg->qos ? mosquitto__mid_generate(client) : 0, msg->qos, msg->retain, base_msg, 0, true, !client->delivery.filling || msg->qos == 2);
-	if(client->msgs_out.queued && DELIVERY_FOLLOWED(client->msgs_out.queued->prev)){
+	if(client->delivery.filling && client->msgs_out.queued && DELIVERY_FOLLOWED(client->msgs_out.queued->prev)){
 		rc = delivery__send(client, client->msgs_out.queued->prev);
 	}
 	db__msg_store_ref_dec(&base_msg);

@@ -118,6 +118,7 @@ struct mosquitto_bridge_terms {
 	bool queues_qos0; /* While it is not connected */
 	bool notifies; /* The far end, with a PUBLISH after each CONNACK */
 	uint8_t refusal; /* In `hello`: the reason code of the CONNACK that ended the last attempt, or 0 */
+	uint32_t session_expiry_interval; /* That its CONNECT asks for */
 	const char *unqueued_out, *unqueued_in; /* A topic for which no session keeps messages in an outage, or NULL */
 	bool says_bridge; /* A client whose CONNECT called it one */
 };

@@ -24,9 +24,9 @@ struct copy {
     struct parcel *parcel;   /* NULL if it is unwanted, or is from an earlier run and has not been met yet */
     uint64_t id;
     bool unwanted, bulk, urgent;
-    bool on_wire;        /* Of this connection */
-    uint8_t times_ignored;     /* Connections on which only later ones were acknowledged */
-    instant_t passed_at; /* When a later one was acknowledged, or 0 */
+    bool on_wire;          /* Of this connection */
+    uint8_t times_ignored; /* Connections on which only later ones were acknowledged */
+    instant_t passed_at;   /* When a later one was acknowledged, or 0 */
     struct pacer_stamp stamp;
     struct suspicion suspicion;
     struct copy *prev, *next;

@@ -16,10 +16,10 @@
 
 const char *refusal_text(uint8_t reason)
 {
-    return reason == REFUSED_BY_CLOSING ? "It closes the connection again and again"
+    return reason == REFUSED_BY_CLOSING   ? "It closes the connection again and again"
            : reason == REFUSED_BY_SILENCE ? "It is never acknowledged"
-           : reason == REFUSED_UNTRIED  ? "It is like several that closed the connection"
-                                        : mosquitto_reason_string(reason);
+           : reason == REFUSED_UNTRIED    ? "It is like several that closed the connection"
+                                          : mosquitto_reason_string(reason);
 }
 
 uint64_t courier_original_of(const struct mosquitto_base_msg *msg)
