@@ -86,7 +86,7 @@ BROKER_EXPORT void mosquitto_client_bridge_terms(const struct mosquitto *client,
 	*terms = (struct mosquitto_bridge_terms){.queues_qos0 = db.config->queue_qos0_messages, .says_bridge = client->is_bridge};
 	if(bridge){
 		*terms = (struct mosquitto_bridge_terms){bridge->cur_address, bridge->address_count, terms->queues_qos0 || bridge->start_type == bst_lazy,
-			bridge->notifications && !bridge->notifications_local_only, client->delivery.reason_code, NULL, NULL, false};
+			bridge->notifications && !bridge->notifications_local_only, client->delivery.reason_code, bridge->session_expiry_interval, NULL, NULL, false};
 	}
 	for(const struct mosquitto__bridge_topic *t = bridge ? bridge->topics : NULL; t; t = t->next){
 		if(t->direction != bd_in && t->qos == 0 && !terms->queues_qos0){
