@@ -202,3 +202,13 @@ def test_the_count_is_what_the_link_carried(make_broker):
             site.receive()
             site.publish("up", large(seed, 300))
         assert figure(watched, "quota_used_bytes") == pytest.approx(link.carried_bytes() - before, rel=0.03)
+
+
+def test_quic_counts_both_ways_and_each_connection(make_broker):
+    watched = Watched(make_broker(transports=["quic"], bridge_quota="site 1GB/month"))
+    for count in (1, 2):
+        site = watched.broker.connect("site", transport="quic")
+        site.subscribe("m/#", 1)
+        site.publish("m/a", large(count, 100_000))
+        site.receive()
+        assert count * 205_000 < figure(watched, "quota_used_bytes") < count * 400_000

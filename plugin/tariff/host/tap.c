@@ -2,6 +2,7 @@
 
 #include "session/host/socket.h"
 #include "tariff/host/tariff.h"
+#include "transport/host/transport.h"
 
 /* For what comes in unanswered, and for the end of a period. */
 #define LOOK_INTERVAL (10 * SECOND)
@@ -117,7 +118,10 @@ static void read_socket(struct tap *tap, bool closing)
 {
     struct session *session = tap->session;
     struct traffic traffic;
-    if (!traffic_read(&tap->mark, mosquitto_client_socket(session->client), closing, &traffic))
+    const struct quic_client *quic = quic_client_of(session);
+    if (quic && quic->connection)
+        traffic = traffic_read_quic(&tap->mark, quic->connection);
+    else if (!traffic_read(&tap->mark, mosquitto_client_socket(session->client), closing, &traffic))
         traffic = (struct traffic){.sent_bytes = tap->ahead_bytes + session->handed_bytes};
     traffic.has_unsent &= !closing;
     tap_count(tap, &traffic);
@@ -183,7 +187,10 @@ void tap_attach(struct tap *tap, struct session *session)
     tap->session = session;
     session->tap = tap;
     session->handed_bytes = 0;
-    traffic_follow(&tap->mark, mosquitto_client_socket(session->client));
+    if (quic_client_of(session))
+        tap->mark = (struct traffic_mark){0};
+    else
+        traffic_follow(&tap->mark, mosquitto_client_socket(session->client));
     if (tap->cap.bytes_per_s > 0)
         pace_socket(tap, tap->cap.bytes_per_s);
     tap->read_in_turn = tap->lanes->tariff->turn - 1;

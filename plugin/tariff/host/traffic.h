@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct quic_connection;
+
 struct traffic {
     uint64_t sent_bytes, received_bytes;
     bool has_unsent;
@@ -22,3 +24,5 @@ struct traffic_mark {
 void traffic_follow(struct traffic_mark *mark, int fd);
 /* What has passed since the mark, which it moves. If `closing`, with what the close will take. False if not TCP. */
 bool traffic_read(struct traffic_mark *mark, int fd, bool closing, struct traffic *traffic);
+/* Likewise for QUIC, whose mark starts at zero. */
+struct traffic traffic_read_quic(struct traffic_mark *mark, const struct quic_connection *connection);
