@@ -22,6 +22,7 @@ struct figure {
 
 /* Each ends with a NULL path. */
 extern const struct figure broker_table[], subscriber_table[], site_table[], bridge_table[], history_table[];
+extern const struct figure transform_table[];
 
 #define FIGURE_TEXT_BYTES 32
 

@@ -136,6 +136,22 @@ static void write_bridges(FILE *stream, const struct group *group)
     }
 }
 
+static void write_transforms(FILE *stream, const struct snapshot *snapshot)
+{
+    char value[FIGURE_TEXT_BYTES];
+
+    for (const struct figure *figure = transform_table; figure->path && snapshot->transforms; figure++) {
+        write_family(stream, figure->metric, "counter", figure->help);
+        for (const struct transform_figures *transform = snapshot->transforms; transform; transform = transform->next) {
+            figure_text(figure, transform, value);
+            fputs(figure->metric, stream);
+            write_label(stream, "{bridge", transform->bridge);
+            write_label(stream, ",filter", transform->filter);
+            fprintf(stream, ",direction=\"%s\"} %s\n", transform->direction, value);
+        }
+    }
+}
+
 bool prometheus_write(FILE *stream, const struct snapshot *snapshot)
 {
     const struct query worst = {.sort = SORT_WORST, .count = QUERY_WORST_COUNT};
@@ -152,6 +168,7 @@ bool prometheus_write(FILE *stream, const struct snapshot *snapshot)
         write_subscribers(stream, &subscribers);
         write_group(stream, &sites);
         write_bridges(stream, &bridges);
+        write_transforms(stream, snapshot);
     }
     free(subscribers.selection.items);
     free(sites.selection.items);

@@ -97,6 +97,21 @@ static void write_bridge(struct json *json, const char *key, const void *item)
     json_close_object(json);
 }
 
+static void write_transforms(struct json *json, const struct snapshot *snapshot)
+{
+    json_open_array(json, "transforms");
+    for (const struct transform_figures *transform = snapshot->transforms; transform; transform = transform->next) {
+        json_open_object(json, NULL);
+        json_string(json, "bridge", transform->bridge);
+        json_string(json, "filter", transform->filter);
+        json_string(json, "direction", transform->direction);
+        json_string(json, "file", transform->file);
+        write_figures(json, transform_table, transform);
+        json_close_object(json);
+    }
+    json_close_array(json);
+}
+
 struct list {
     const char *key;
     bool (*select)(const struct query *query, const struct snapshot *snapshot, struct selection *selection);
@@ -154,6 +169,7 @@ void report_status(struct json *json, const struct snapshot *snapshot, const str
     write_discards(json, snapshot->broker.discarded);
     json_close_object(json);
     write_list(json, &bridges, NULL, snapshot, &(struct query){.count = query->bridges});
+    write_transforms(json, snapshot);
 }
 
 void report_subscribers(struct json *json, const struct snapshot *snapshot, const struct query *query)

@@ -147,6 +147,19 @@ void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures 
     broker->bridge_backlog_bytes += bridge->backlog_bytes;
 }
 
+void snapshot_add_transform(struct snapshot *snapshot, const struct transform_figures *transform)
+{
+    struct transform_figures *copy = allocate(snapshot, sizeof(*copy));
+
+    if (!copy)
+        return;
+    *copy = *transform;
+    copy->bridge = copy_name(snapshot, transform->bridge);
+    copy->filter = copy_name(snapshot, transform->filter);
+    copy->file = copy_name(snapshot, transform->file);
+    DL_APPEND(snapshot->transforms, copy);
+}
+
 double figures_oldest_wait(const struct lane_figures *lanes)
 {
     return fmax(lanes[LANE_SMALL].oldest_wait_seconds, lanes[LANE_LARGE].oldest_wait_seconds);

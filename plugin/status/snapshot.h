@@ -9,6 +9,7 @@
 #include "memory/figures.h"
 #include "session/discards.h"
 #include "status/history.h"
+#include "transform/figures.h"
 #include "wire/figures.h"
 
 struct lane_figures {
@@ -76,6 +77,7 @@ struct snapshot {
     struct subscriber_figures *subscribers;
     struct site_figures *sites; /* A uthash table */
     struct bridge_entry *bridges;
+    struct transform_figures *transforms;
     size_t subscriber_count;
     bool waiting_online; /* Something waits for a connected subscriber */
 
@@ -92,6 +94,7 @@ void snapshot_count_subscriber(struct snapshot *snapshot, const struct subscribe
 void snapshot_list_subscriber(struct snapshot *snapshot, const struct subscriber_figures *subscriber,
                               const struct site_figures *site);
 void snapshot_add_bridge(struct snapshot *snapshot, const struct bridge_figures *bridge);
+void snapshot_add_transform(struct snapshot *snapshot, const struct transform_figures *transform);
 
 /* Over both lanes, and over all reasons. */
 double figures_oldest_wait(const struct lane_figures *lanes);

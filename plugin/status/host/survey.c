@@ -4,6 +4,7 @@
 #include "late/host/late.h"
 #include "site/host/pacing.h"
 #include "status/host/status.h"
+#include "transform/host/transform.h"
 
 #include <math.h>
 #include <string.h>
@@ -170,6 +171,11 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
             continue;
         metering_figures(lanes, &figures);
         snapshot_add_bridge(snapshot, &figures);
+    }
+    const struct rules *rules = &lanes->transforms->rules;
+    for (size_t i = 0; i < rules->count; i++) {
+        struct transform_figures figures = rule_figures(&rules->items[i]);
+        snapshot_add_transform(snapshot, &figures);
     }
 }
 

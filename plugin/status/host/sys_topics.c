@@ -98,6 +98,11 @@ void sys_topics_publish(struct sys_topic **topics, const struct snapshot *snapsh
         if (bridge->figures.outgoing)
             update_bridge(topics, &bridge->figures);
     }
+    unsigned line = 0;
+    for (const struct transform_figures *transform = snapshot->transforms; transform; transform = transform->next) {
+        snprintf(value, sizeof(value), "transform/%u/", ++line);
+        update_table(topics, value, transform_table, transform);
+    }
     clear_stale(topics);
 }
 
