@@ -7,12 +7,14 @@ add_executable(lanes-load
     load/payload.c
     load/plan.c
     load/publisher.c
+    load/quic.c
     load/reading.c
     load/subscriber.c
     load/support.c
     load/transport.c
-    load/websocket.c)
-target_link_libraries(lanes-load PRIVATE lanes_flags OpenSSL::SSL PkgConfig::cjson)
+    load/websocket.c
+    "${PROJECT_SOURCE_DIR}/plugin/quic/host/driver.c")
+target_link_libraries(lanes-load PRIVATE lanes_core OpenSSL::SSL PkgConfig::cjson)
 
 add_executable(lanes-delay network/delay_line.c load/support.c)
 target_link_libraries(lanes-delay PRIVATE lanes_flags)

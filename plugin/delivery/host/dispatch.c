@@ -195,6 +195,9 @@ void *dispatch_next(void *context, int free_slots)
         return NULL;
     if (session->tap)
         session->handed_bytes += chosen->bytes + strlen(queued_message(chosen)->topic);
+    /* For a transport on which packets can overtake each other. */
+    if (chosen->is_will)
+        ((struct mosquitto_base_msg *)queued_message(chosen))->is_will = true;
     admission_start_sending(session, entry_of(chosen));
     measure_sent(session, (struct sent_message){entry_of(chosen), chosen->bytes}, chosen->lane, chosen->needs_slot);
     return entry_of(chosen);

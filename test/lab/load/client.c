@@ -12,7 +12,8 @@
 static void watch(struct client *client, int operation)
 {
     const struct transport *transport = &client->transport;
-    bool must_write = transport->phase == TRANSPORT_TCP || transport_unsent_bytes(transport);
+    /* QUIC has room again when an acknowledgement has been read. */
+    bool must_write = transport->phase == TRANSPORT_TCP || (transport_unsent_bytes(transport) && !transport->quic);
     uint32_t events = (client->stalled ? 0 : EPOLLIN) | (must_write ? EPOLLOUT : 0);
     if (operation == EPOLL_CTL_MOD && events == client->watched_events)
         return;
@@ -129,6 +130,8 @@ void client_handle(struct client *client, uint32_t events)
     if (client->transport.phase != TRANSPORT_OPEN)
         alive = shake_hands(client);
     else if (events & (EPOLLIN | EPOLLHUP | EPOLLERR))
+        alive = receive(client);
+    while (alive && transport_has_unread(&client->transport))
         alive = receive(client);
     if (alive)
         client_flush(client);

@@ -47,6 +47,9 @@ static void watch_fd(const struct load *load, int fd, void *tag)
 static void serve_until(struct load *load, int64_t deadline_ns)
 {
     static int64_t armed_ns;
+    int64_t quic_ns = quic_links_turn_ns();
+    if (quic_ns != NEVER_NS)
+        deadline_ns = earlier(deadline_ns, quic_ns - load->zero_ns);
     bool is_future = deadline_ns > load->now_ns;
     if (is_future && armed_ns != load->zero_ns + deadline_ns) {
         armed_ns = load->zero_ns + deadline_ns;

@@ -46,6 +46,7 @@ static struct client read_client(struct load *load, const cJSON *plan, const str
                      .address = text(plan, "address"),
                      .port = (uint16_t)whole(plan, "port"),
                      .tls = flag(plan, "tls") ? tls : NULL,
+                     .quic = flag(plan, "quic"),
                      .websockets = flag(plan, "websockets")},
         .session = {.version_5 = flag(plan, "version_5"),
                     .keepalive_s = (uint16_t)whole(plan, "keepalive_s"),

@@ -10,7 +10,7 @@
 SSL_CTX *transport_tls_context(const char *ca_path)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    if (!context || !SSL_CTX_load_verify_locations(context, ca_path, NULL))
+    if (!context || !SSL_CTX_load_verify_locations(context, ca_path, NULL) || !quic_links_start(ca_path))
         die("cannot load the certificate %s", ca_path);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
@@ -29,14 +29,22 @@ void transport_open(struct transport *transport, const struct endpoint *endpoint
 {
     /* A socket stays in the namespace where it was made, so one process can play every host. */
     enter_namespace(endpoint->namespace_path);
+    struct sockaddr_in source = socket_address(endpoint->source_address, 0);
+    struct sockaddr_in target = socket_address(endpoint->address, endpoint->port);
+    if (endpoint->quic) {
+        transport->quic = quic_link_open((struct sockaddr *)&source, (struct sockaddr *)&target);
+        if (!transport->quic)
+            die("cannot connect to %s: %m", endpoint->address);
+        transport->phase = TRANSPORT_TLS;
+        transport->fd = quic_link_fd(transport->quic);
+        return;
+    }
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     if (fd < 0)
         die("cannot open a socket: %m");
     int on = 1;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
-    struct sockaddr_in source = socket_address(endpoint->source_address, 0);
-    struct sockaddr_in target = socket_address(endpoint->address, endpoint->port);
     if (bind(fd, (struct sockaddr *)&source, sizeof source) < 0)
         die("cannot send from %s: %m", endpoint->source_address);
     if (connect(fd, (struct sockaddr *)&target, sizeof target) < 0 && errno != EINPROGRESS && errno != ECONNREFUSED)
@@ -61,6 +69,10 @@ static bool tls_would_block(const struct transport *transport, int result)
 
 static ssize_t read_stream(struct transport *transport, uint8_t *bytes, size_t capacity)
 {
+    if (transport->quic) {
+        bool ended = !transport_has_unread(transport) && quic_link_receive(transport->quic) < 0;
+        return ended ? -1 : (ssize_t)quic_link_read(transport->quic, bytes, capacity);
+    }
     if (!transport->tls) {
         ssize_t length = read(transport->fd, bytes, capacity);
         if (length > 0)
@@ -104,6 +116,11 @@ static bool finish_upgrade(struct transport *transport)
 
 bool transport_handshake(struct transport *transport)
 {
+    if (transport->quic) {
+        int result = quic_link_receive(transport->quic);
+        transport->phase = result > 0 ? TRANSPORT_OPEN : TRANSPORT_TLS;
+        return result >= 0;
+    }
     if (transport->phase == TRANSPORT_TCP) {
         struct sockaddr_in peer;
         socklen_t size = sizeof peer;
@@ -145,8 +162,11 @@ bool transport_flush(struct transport *transport)
     while (transport_unsent_bytes(transport)) {
         const uint8_t *bytes = transport->out + transport->out_written;
         size_t length = transport_unsent_bytes(transport);
-        ssize_t written =
-            transport->tls ? SSL_write(transport->tls, bytes, (int)length) : write(transport->fd, bytes, length);
+        ssize_t written = transport->quic  ? quic_link_write(transport->quic, bytes, length)
+                          : transport->tls ? SSL_write(transport->tls, bytes, (int)length)
+                                           : write(transport->fd, bytes, length);
+        if (written <= 0 && transport->quic)
+            return written == 0;
         if (written <= 0)
             return transport->tls ? tls_would_block(transport, (int)written) : errno == EAGAIN;
         transport->out_written += (size_t)written;
@@ -166,6 +186,9 @@ ssize_t transport_read(struct transport *transport, uint8_t *bytes, size_t capac
 void transport_close(struct transport *transport)
 {
     SSL_free(transport->tls);
-    close(transport->fd);
+    if (transport->quic)
+        quic_link_close(transport->quic);
+    else
+        close(transport->fd);
     *transport = (struct transport){.out = transport->out, .out_capacity = transport->out_capacity};
 }

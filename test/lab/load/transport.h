@@ -1,6 +1,7 @@
-/* A non-blocking byte stream to a broker: TCP, with or without TLS, with or without WebSockets. */
+/* A non-blocking byte stream to a broker: TCP, with or without TLS, with or without WebSockets; or QUIC. */
 #pragma once
 
+#include "quic.h"
 #include "websocket.h"
 
 #include <openssl/ssl.h>
@@ -12,7 +13,7 @@ struct endpoint {
     const char *address;
     uint16_t port;
     SSL_CTX *tls; /* NULL for none */
-    bool websockets;
+    bool websockets, quic;
 };
 
 enum transport_phase {
@@ -27,6 +28,7 @@ struct transport {
     enum transport_phase phase;
     int fd;
     SSL *tls;
+    struct quic_link *quic;
     bool websockets;
     struct websocket websocket;
     uint8_t *out;
@@ -52,6 +54,12 @@ bool transport_flush(struct transport *transport);
 ssize_t transport_read(struct transport *transport, uint8_t *bytes, size_t capacity);
 
 void transport_close(struct transport *transport);
+
+/* Whether it has read more than the last call returned, which epoll cannot see. */
+static inline bool transport_has_unread(const struct transport *transport)
+{
+    return transport->quic && quic_link_has_unread(transport->quic);
+}
 
 static inline size_t transport_unsent_bytes(const struct transport *transport)
 {

@@ -67,6 +67,8 @@ def config_lines(scenario: Scenario, variant: Variant, role: str, trees: Trees, 
         lines.append(f"listener {port} 0.0.0.0")
         if "websockets" in transport:
             lines.append("protocol websockets")
+        if variant.quic and port == PORTS["tls"]:
+            lines.append("protocol quic")
         if "tls" in transport:
             lines += [f"certfile {certificate.path}", f"keyfile {certificate.key_path}"]
     if role == "cloud" and variant.bridge_transport == "quic":

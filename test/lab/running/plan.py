@@ -26,6 +26,7 @@ def make_plan(result: Result, network: Network, certificate: Certificate, record
     options = plugin_options(scenario, scenario.all_variants[result.variant])
     probe_topic = options.get("latency_topic", ("$lanes/latency",))[-1]
     round_trip_s = max((link.shape.round_trip_s for link in scenario.links.values()), default=0)
+    quic = scenario.all_variants[result.variant].quic
     serials = itertools.count()
     return {
         "seed": scenario.seed,
@@ -35,17 +36,17 @@ def make_plan(result: Result, network: Network, certificate: Certificate, record
         "records": str(records),
         "certificate": str(certificate.path) if scenario.uses_tls else "",
         "publishers": [
-            _connection(scenario, network, each, next(serials)) | _publishing(scenario, each, result.publishers)
+            _connection(scenario, network, each, next(serials), quic) | _publishing(scenario, each, result.publishers)
             for each in result.publishers
         ],
         "subscribers": [
-            _connection(scenario, network, each, next(serials)) | _subscribing(each, probe_topic)
+            _connection(scenario, network, each, next(serials), quic) | _subscribing(each, probe_topic)
             for each in result.subscribers
         ],
     }
 
 
-def _connection(scenario: Scenario, network: Network, client: Publisher | Subscriber, serial: int) -> Table:
+def _connection(scenario: Scenario, network: Network, client: Publisher | Subscriber, serial: int, quic: bool) -> Table:
     group = client.group
     host = broker = network.edge if group.broker == "edge" else network.cloud
     if group.link:
@@ -61,6 +62,7 @@ def _connection(scenario: Scenario, network: Network, client: Publisher | Subscr
         "address": LOOPBACK_ADDRESS if is_local else broker.address,
         "port": PORTS[transport],
         "tls": "tls" in transport,
+        "quic": quic and transport == "tls",
         "websockets": "websockets" in transport,
         "version_5": (group.mqtt or scenario.mqtt) != "3.1.1",
         "keepalive_s": math.ceil(group.keepalive_s),

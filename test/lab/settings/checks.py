@@ -35,6 +35,15 @@ def check(scenario: Scenario) -> None:
         _require(
             variant.build == "lanes" or not variant.scrape_every_s, f"variants.{name}.scrape_every needs the plugin"
         )
+        if variant.quic:
+            _require(
+                variant.build == "lanes"
+                and variant.edge_build in (None, "lanes")
+                and "tls" in scenario.transports
+                and not any(each.connect_per_message for each in scenario.publishers.values())
+                and all(not each.pause_until_s for each in scenario.subscribers.values()),
+                f"variants.{name}.quic needs the plugin, and clients on tls that neither pause nor connect per message",
+            )
         if variant.bridge_transport == "quic":
             _require(
                 {variant.build, variant.edge_build or "lanes"} == {"lanes"}

@@ -136,6 +136,7 @@ class Variant:
     build: str = setting("build", one_of(*BUILDS), "lanes")
     scrape_every_s: float | None = setting("scrape_every", schema.within(time_s, "10 ms", "1 h"), None)
     edge_build: str | None = setting("edge_build", one_of(*BUILDS), None)
+    quic: bool = setting("quic", boolean, False)
     bridge_transport: str = setting("bridge_transport", one_of("tcp", "quic"), "tcp")
     config: tuple[str, ...] = setting("config", list_of(line), ())
     options: Options = _options_field()
