@@ -12,7 +12,7 @@ static const struct {
     [DELAY_ORDER] = {"order", "behind smaller messages in the order"},
     [DELAY_SPOOL] = {"spool", "being read from the spool"},
     [DELAY_LINK] = {"link", "on the link or behind earlier messages"},
-    [DELAY_PAUSED] = {"paused", "paused by a command"},
+    [DELAY_PAUSED] = {"paused", "while a command had paused some or all topics"},
     [DELAY_RATE] = {"rate", "held by bridge_rate"},
     [DELAY_QUOTA] = {"quota", "held by bridge_quota"},
     [DELAY_UNKNOWN] = {"unknown", "before late_after was set"},

@@ -134,3 +134,15 @@ def test_it_is_off_until_a_reload_or_a_command_sets_it(make_broker):
     delay("m/unseen", lambda: Admin(broker).data("setSettings", settings={"late_after": "OFF"}))
     assert (watched.status()["late"], watched.status()["lateAfterSeconds"]) == ([], None)
     assert not broker.log_lines("m/unseen")
+
+
+def test_a_bridges_message_blames_a_pause(make_broker, start_broker):
+    cloud = start_broker()
+    watched = Watched(make_broker(connection(cloud.port, "topic m/# out 1"), late_after="300ms"))
+    wait_until(lambda: watched.status()["bridges"][0]["state"] == "up", "the bridge to connect")
+    admin = Admin(watched.broker)
+    admin.data("pauseBridge", bridge="up")
+    admin.client.publish("m/reading")
+    time.sleep(2 * SPELL_S)
+    admin.data("resumeBridge", bridge="up")
+    assert spent(watched, "m/reading")["paused"] >= SPELL_S

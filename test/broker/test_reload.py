@@ -254,3 +254,21 @@ def test_the_released_plugin_is_not_asked_about_a_reload(start_broker):
     broker.config = "colour red"
     reload(broker, REFUSED)
     broker.connect().ping()
+
+
+@pytest.mark.parametrize(("before", "after"), [("m/#", None), (None, "m/#")])
+def test_a_change_of_keep_order_does_not_let_a_topic_pass_its_backlog_on_a_bridge(make_broker, before, after):
+    cloud = make_broker(persistence="builtin")
+    cloud.start()
+    cloud.connect("reader", clean=False).subscribe("m/#")
+    cloud.stop()
+    edge = make_broker(connection(cloud.port, "topic m/# out 1", "cleansession false"), keep_order=before or [])
+    edge.start()
+    publisher, payloads = edge.connect(), [large(seed, 9000) for seed in range(120)]
+    for number, payload in enumerate(payloads):
+        if number == 100:
+            reload(edge, keep_order=after)
+        publisher.publish("m/a", payload)
+    cloud.start()
+    received = cloud.connect("reader", clean=False).receive_many(120)
+    assert [payloads.index(message.payload) for message in received] == list(range(120))

@@ -8,7 +8,7 @@ from broker.bridging import connection
 from broker.browser import CHROMIUM
 from broker.harness import HOLDING, large, relieve, wait_until
 from broker.page import CLIENTS, CUT_TEXT, FAINT_TEXT, HEADLINE, Race, shown_text, wait_text
-from broker.watching import AWKWARD_ID, Watched
+from broker.watching import AWKWARD_ID, Admin, Watched
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs a browser: chromium-headless-shell")
 
@@ -132,6 +132,28 @@ def test_a_bridge_shows_its_true_state_and_backlog(make_broker, browser, stock, 
     cloud.start()
     wait_text(browser, HEADLINE, ALL_CLEAR)
     wait_until(lambda: browser.texts("#bridges [data-label=Backlog] small") == ["0 messages"], "the backlog to drain")
+    assert browser.errors() == []
+
+
+def test_the_page_says_what_holds_a_bridge_back_and_what_a_transform_does(make_broker, start_broker, browser, tmp_path):
+    (tmp_path / "double.jq").write_text(". * 2")
+    cloud = start_broker()
+    options = {"bridge_quota": "up 200KB/day", "transform": f"up m/n out {tmp_path / 'double.jq'}"}
+    watched = Watched(make_broker(connection(cloud.port, "topic m/# out 1"), persistence="builtin", **options))
+    browser.open(watched.url)
+    wait_text(browser, "#bridges .tag", "up")
+    admin = Admin(watched.broker)
+    for payload in ("21", "not JSON"):
+        admin.client.publish("m/n", payload)
+    wait_text(browser, HEADLINE, "Bridge up set aside 1 message")
+    assert browser.texts("#transforms .number:is(td)")[:4] == ["2", "1", "0", "1"]
+
+    for seed in range(30):
+        admin.client.publish("m/reading", large(seed, 8000))
+    wait_text(browser, "#verdict", "quota")
+    admin.data("pauseBridge", bridge="up")
+    wait_text(browser, "#verdict", "Bridge up is paused by a command")
+    assert "of 200 KB quota" in shown_text(browser, "#bridges")
     assert browser.errors() == []
 
 

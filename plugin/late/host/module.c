@@ -62,7 +62,9 @@ static enum delay delay_now(const struct session *session, enum late_class kind)
         return DELAY_OFFLINE;
     if (session->clearance >= stopped_from[kind])
         return session->clearance == CLEAR_NOTHING ? DELAY_RATE : DELAY_QUOTA;
-    return session->outlet ? DELAY_LINK : DELAY_SOCKET;
+    if (!session->outlet)
+        return DELAY_SOCKET;
+    return session->outlet->keeper.outbox.pauses ? DELAY_PAUSED : DELAY_LINK;
 }
 
 static bool any_waits(const struct session *session, enum late_class kind)

@@ -21,9 +21,14 @@ static uint64_t flow_key(const struct outlet *outlet, struct order_key key, cons
 static struct arrival arrival_of(const struct outlet *outlet, const struct mosquitto_entry_info *info)
 {
     const struct message_class *class = class_of(outlet->lanes, info->msg);
-    bool alone = !class->key.grouped;
+    const struct sched *sched = outlet->lanes->sched;
+    struct order_key key = class->key;
+    /* A reload may have taken its keep_order line away, while the group's flow still holds its topic. */
+    if (sched->order_has_changed && filters_match(&sched->ever_in_order, info->msg->topic))
+        key.grouped |= outbox_may_hold(&outlet->keeper.outbox, ~order_hash(sched->ever_in_order.items[0]), UINT64_MAX);
+    bool alone = !key.grouped;
     return (struct arrival){
-        .key = flow_key(outlet, class->key, info->msg->topic),
+        .key = flow_key(outlet, key, info->msg->topic),
         .large = class->lane == LANE_LARGE,
         .urgent = alone && class->urgent,
         .latest_only = alone && class->latest_only,

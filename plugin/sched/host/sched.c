@@ -1,5 +1,7 @@
 #include "sched/host/sched.h"
 
+#include <string.h>
+
 #include "link/host/measure.h"
 
 const struct message_class *class_of(struct lanes *lanes, const struct mosquitto_base_msg *msg)
@@ -64,12 +66,30 @@ static void on_connected(struct session *session, const mosquitto_property *prop
     sched_update_settings(session);
 }
 
+static void remember_order(struct sched *sched)
+{
+    const struct text_list *filters = &sched->options.rules.keep_order, *ever = &sched->ever_in_order;
+    for (size_t i = 0; i < filters->count; i++) {
+        size_t at = 0;
+        while (at < ever->count && strcmp(ever->items[at], filters->items[i]) != 0)
+            at++;
+        if (at == ever->count)
+            option_append_text(filters->items[i], &sched->ever_in_order);
+    }
+}
+
+static void stop(struct lanes *lanes)
+{
+    option_release_list(&lanes->sched->ever_in_order);
+}
+
 static int start(struct lanes *lanes)
 {
     const struct sched_options *options = &lanes->sched->options;
     char threshold[UNIT_TEXT_SIZE];
     lanes_log(MOSQ_LOG_INFO, "Messages above %s are large, and the policy is %s.",
               format_size(threshold, options->rules.threshold_bytes), options->policy.policy->name);
+    remember_order(lanes->sched);
     return MOSQ_ERR_SUCCESS;
 }
 
@@ -79,6 +99,8 @@ static void reconfigured(struct lanes *lanes)
     bool reclassed = options_changed(&lanes->options, &rules->urgent) ||
                      options_changed(&lanes->options, &rules->keep_newest) ||
                      options_changed(&lanes->options, &rules->keep_order);
+    lanes->sched->order_has_changed |= options_changed(&lanes->options, &rules->keep_order);
+    remember_order(lanes->sched);
     for (struct session *each = lanes->sessions; each; each = each->next) {
         sched_update_settings(each);
         /* Any topic's waiting messages may be of another class than its next. */
@@ -92,6 +114,7 @@ const struct module sched_module = {
     .part = SLOT(session, sched),
     .options = sched_options,
     .start = start,
+    .stop = stop,
     .reconfigured = reconfigured,
     .began = sched_update_settings,
     .connected = on_connected,

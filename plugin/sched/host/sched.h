@@ -21,7 +21,9 @@ struct entry {
 
 struct sched {
     struct sched_options options;
-    struct message_class class; /* Of the publish in progress */
+    struct message_class class;     /* Of the publish in progress */
+    struct text_list ever_in_order; /* Each keep_order filter since the start */
+    bool order_has_changed;
 };
 
 struct sched_part {

@@ -76,6 +76,7 @@ const DISCARDS = {
   denied: "an ACL or a plugin denies them",
   oversize: "they are larger than the client accepts",
   session_ended: "the session ended",
+  purged: "a command purged them",
 };
 
 export const whyDiscarded = (reason) => DISCARDS[reason] ?? reason.replaceAll("_", " ");
@@ -91,7 +92,7 @@ const DELAYS = {
   link: "on the link or queued for it",
   rate: "held by the rate cap",
   quota: "held by the quota",
-  paused: "paused by a command",
+  paused: "while some or all topics were paused",
   unknown: "before late_after was set",
 };
 
