@@ -10,9 +10,9 @@
 static uint64_t flow_key(const struct outlet *outlet, struct order_key key, const char *topic)
 {
     const struct text_list *filters = &outlet->lanes->sched->options.rules.keep_order;
-    if (!key.grouped)
+    /* A flow from before a change of keep_order, or from the first release, is followed until it has drained. */
+    if (!key.grouped || outbox_may_hold(&outlet->keeper.outbox, key.topic, UINT64_MAX))
         return key.topic;
-    /* A journal of the first release has a flow for each filter or other topic, followed until it has drained. */
     const char *filter = filters_match(filters, topic);
     uint64_t own = filter ? ~order_hash(filter) : key.topic;
     return outbox_may_hold(&outlet->keeper.outbox, own, UINT64_MAX) ? own : ~order_hash(filters->items[0]);
