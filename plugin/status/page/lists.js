@@ -95,7 +95,7 @@ function catchUp(broker) {
   );
 }
 
-export function showLists({ sites, siteCount, late, lateAfterSeconds, discards, transforms = [], broker, receivedAt }) {
+export function showLists({ sites, siteCount, late, lateAfterSeconds, discards, transforms, broker, receivedAt }) {
   const worstSites = sites.map((site) => ({ ...site, key: site.name }));
   showList(
     siteOrder,
