@@ -23,13 +23,18 @@ void offer_failed(struct offer *offer, uint8_t reason_code)
     offer->bare = ++offer->failures >= patience || offer->named_a_flaw || offer->state == OFFER_DOUBTED;
 }
 
+bool offer_is_testing(const struct offer *offer)
+{
+    return offer->bare && (offer->state == OFFER_TAKEN || (offer->state == OFFER_UNTRIED && !offer->named_a_flaw));
+}
+
 bool offer_connected(struct offer *offer)
 {
     if (!offer->bare) {
         *offer = (struct offer){.state = OFFER_TAKEN};
         return true;
     }
-    bool sure = offer->state >= OFFER_DOUBTED || (offer->state == OFFER_UNTRIED && offer->named_a_flaw);
+    bool sure = !offer_is_testing(offer);
     *offer = (struct offer){sure ? OFFER_REFUSED : OFFER_DOUBTED, .bare = sure};
     return sure;
 }

@@ -23,5 +23,7 @@ struct offer {
 
 /* An attempt has reached the address and failed. `reason_code` is the CONNACK's, or 0 if none came. */
 void offer_failed(struct offer *offer, uint8_t reason_code);
+/* Whether a bare CONNECT that succeeds now is only a test, and its connection will be given up. */
+bool offer_is_testing(const struct offer *offer);
 /* Returns false if this connection is to be given up, to try the offer again. */
 bool offer_connected(struct offer *offer);

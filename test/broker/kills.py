@@ -29,7 +29,7 @@ class Outcome:
 
 def publish_and_kill(edge: Broker, numbers: Iterator[int], count: int) -> set[bytes]:
     """Returns what was acknowledged. The kill comes with a window of further messages under way."""
-    publisher, waiting, acknowledged = edge.connect(), {}, set[bytes]()
+    publisher, waiting, acknowledged = edge.connect(), dict[int, bytes](), set[bytes]()
     while len(acknowledged) < count:
         while len(waiting) < WINDOW:
             payload = str(number := next(numbers)).encode().ljust(230)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from broker.bridging import AGREED, figure, wait_settled
+from broker.bridging import AGREED, Link, figure, wait_settled
 from broker.harness import PATIENCE_S, StartFailed, wait_until
 from broker.ordinary import CLOSE, IGNORE, bridge_to, numbered, publish_all
 from broker.watching import Admin, Watched
@@ -168,3 +168,38 @@ def test_a_message_that_is_dropped_without_an_answer_is_sent_again(scripted, edg
     publish_all(watched.broker.connect(), "m/data", numbered(3))
     wait_until(lambda: far_end.taken == [b"0", b"2", b"1"], "the resend", timeout_s=35 + PATIENCE_S)
     assert figure(watched, "timeouts_total") == 1
+
+
+def test_a_test_of_the_offer_costs_a_far_end_of_ours_nothing(start_broker, request):
+    cloud = start_broker("log_type all", persistence="builtin")
+    link = Link(cloud.port)
+    request.addfinalizer(link.close)
+    edge = start_broker(bridge_to(link.port, 5, "topic m/# in 1"))
+    cloud.wait_log("Sending SUBACK to up")
+    link.up = False
+    edge.restart()
+    device = edge.connect()
+    device.subscribe("m/#")
+    publish_all(cloud.connect(), "m/command", numbered(500))
+    edge.wait_log("disconnected", 2)
+    link.up = True
+    edge.wait_log(AGREED)
+    arrived = set()
+    while len(arrived) < 500:
+        arrived.add(device.receive().payload)
+    assert arrived == set(numbered(500))
+
+
+def test_a_backlog_is_handed_back_while_the_bridge_is_connected(scripted, edge_of):
+    far_end = scripted()
+    far_end.answer = lambda message: IGNORE
+    edge = edge_of(far_end, 4, bridge_hand_back="on").broker
+    publish_all(edge.connect(), "m/data", numbered(100))
+    far_end.next(20)
+    edge.stop()
+    assert far_end.seen.empty(), "the window was passed"
+    far_end.answer = lambda message: 0
+    edge.stock = True
+    edge.start()
+    far_end.next(100)
+    assert far_end.taken == numbered(100)

@@ -10,6 +10,8 @@
 #define STARVED_INTERVAL (20 * MILLISECOND)
 /* Each timeout in a row doubles the next, in case the link is just very slow. */
 #define MAX_DOUBLINGS 4
+/* What cloud services allow by default. */
+#define TEST_SESSION_S 3600
 
 /* The part of memory_budget for compression. */
 #define PACKING_PART 8
@@ -32,6 +34,18 @@ static bool takes_frames(uint32_t packet_max_bytes)
     return packet_max_bytes == 0 || packet_max_bytes >= WIRE_PACKET_MIN_BYTES;
 }
 
+/* A CONNECT that only tests whether the offer is the trouble may reach a far end of ours, which would end the session,
+ * with its backlog, when that connection is given up. */
+static void keep_session_through_test(const struct bridge *bridge, const struct mosquitto *client,
+                                      mosquitto_property **properties)
+{
+    struct mosquitto_bridge_terms terms;
+    mosquitto_client_bridge_terms(client, &terms);
+    if (bridge->attempt.under_way && offer_is_testing(&bridge->offers[terms.address % OFFER_ADDRESSES]) &&
+        terms.session_expiry_interval == 0)
+        mosquitto_property_add_int32(properties, MQTT_PROP_SESSION_EXPIRY_INTERVAL, TEST_SESSION_S);
+}
+
 void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_property *received,
                       mosquitto_property **properties)
 {
@@ -50,8 +64,10 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     if (!received && terms.clean_start)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
     bridge->accepted = NULL;
-    if (!received && !ordinary_may_offer(bridge, client))
+    if (!received && !ordinary_may_offer(bridge, client)) {
+        keep_session_through_test(bridge, client, properties);
         return;
+    }
     if (!mosquitto_property_add_string_pair(properties, MQTT_PROP_USER_PROPERTY, received ? WIRE_ACCEPT : WIRE_OFFER,
                                             received ? version_names[version] : WIRE_VERSIONS))
         bridge->accepted = client;

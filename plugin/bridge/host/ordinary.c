@@ -33,12 +33,15 @@ bool ordinary_may_offer(struct bridge *bridge, const struct mosquitto *client)
     mosquitto_client_terms(client, &terms);
     mosquitto_client_bridge_terms(client, &place);
     uint64_t written_bytes = mosquitto_client_bytes_written(client);
+    struct offer *offer = offer_at(bridge, place.address);
+    if (offer->state == OFFER_UNTRIED && bridge->far_run && place.address_count == 1)
+        offer->state = OFFER_TAKEN;
     /* A CONNECT that was never written has met an outage. */
     if (last->under_way && written_bytes > last->written_bytes)
         offer_failed(offer_at(bridge, last->address), place.refusal);
     *last =
         (struct attempt){ordinary_is_to_offer(bridge->outlet.lanes, terms.bridge_name), place.address, written_bytes};
-    return last->under_way && !offer_at(bridge, place.address)->bare;
+    return last->under_way && !offer->bare;
 }
 
 static void settle_offer(struct bridge *bridge)
