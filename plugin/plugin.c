@@ -6,6 +6,7 @@
 #include "delivery/host/delivery.h"
 #include "delivery/host/parking.h"
 #include "delivery/host/saving.h"
+#include "dial/host/dial.h"
 #include "late/host/late.h"
 #include "site/host/pacing.h"
 #include "status/host/status.h"
@@ -17,10 +18,10 @@ MOSQUITTO_PLUGIN_DECLARE_VERSION(5);
 
 /* The order in which features start and hear an event. They stop, and hear of an ending, in reverse. */
 static const struct module *const modules[] = {
-    &link_module,   &sched_module,     &site_module,    &memory_module, &delivery_module, &parking_module,
-    &saving_module, &transport_module, &journal_module, &outbox_module, &aside_module,    &transform_module,
-    &tariff_module, &bridge_module,    &catchup_module, &late_module,   &status_module,   &control_module,
-    NULL,
+    &link_module,    &sched_module,     &site_module,      &memory_module,  &delivery_module,
+    &parking_module, &saving_module,    &transport_module, &journal_module, &outbox_module,
+    &aside_module,   &transform_module, &tariff_module,    &dial_module,    &bridge_module,
+    &catchup_module, &late_module,      &status_module,    &control_module, NULL,
 };
 
 int mosquitto_plugin_preflight(struct mosquitto_opt *given, int count)

@@ -237,6 +237,7 @@ static void set_pings(struct quic_connection *connection)
 {
     ngtcp2_duration idle = ngtcp2_conn_get_remote_transport_params2(connection->conn)->max_idle_timeout;
     ngtcp2_duration interval = idle > 0 ? most(idle, NGTCP2_SECONDS) / 3 * 2 : UINT64_MAX;
+    interval = connection->ping_interval ? least(interval, to_ngtcp2(connection->ping_interval)) : interval;
     ngtcp2_conn_set_keep_alive_timeout(
         connection->conn, connection->unread ? least(interval, to_ngtcp2(UNREAD_PING_INTERVAL)) : interval);
 }
@@ -401,6 +402,7 @@ static struct quic_connection *connection_new(struct quic_context *context, inst
 /* What both ends do once ngtcp2's connection exists. */
 static bool set_up(struct quic_connection *connection, struct quic_tls *tls, const gnutls_datum_t *ticket_key)
 {
+    quic_control_install(connection);
     return open_session(connection, tls, ticket_key);
 }
 
@@ -416,6 +418,7 @@ struct quic_connection *quic_connect(struct quic_context *context, const struct 
     ngtcp2_path view = quic_path_view(path);
     ngtcp2_cid theirs, ours;
     fill_terms(connection, &settings, &params);
+    connection->ping_interval = dial->ping_interval;
     if (dial->handshake_timeout)
         settings.handshake_timeout = to_ngtcp2(dial->handshake_timeout);
     connection->host = copy_of(connection, dial->host, strlen(dial->host) + 1);

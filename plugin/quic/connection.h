@@ -93,6 +93,7 @@ enum quic_end {
 /* What the connections of one loop share. */
 struct quic_context {
     struct quic_pool pool;
+    duration_t calendar_offset; /* From our clock to the time of day */
     /* The connection has something to send, or to close: call quic_connection_send() soon, but not from here. */
     void (*wake)(struct quic_context *context, struct quic_connection *connection);
 };
@@ -129,6 +130,7 @@ struct quic_connection {
     bool owes_close;
     struct quic_datagram *datagrams;
     size_t datagram_count, unpaced_bytes;
+    duration_t ping_interval;
     instant_t now, began_at, close_by, paced_until, busy_since;
     duration_t busy;
 };
@@ -138,6 +140,7 @@ struct quic_dial {
     const char *host; /* The name that the certificate must have */
     const uint8_t *ticket;
     size_t ticket_bytes;
+    duration_t ping_interval;     /* While it is idle. 0 is only as the peer needs */
     duration_t handshake_timeout; /* 0 is QUIC_HANDSHAKE_TIMEOUT */
 };
 
@@ -146,7 +149,8 @@ struct quic_figures {
     duration_t busy; /* With bytes unacknowledged, since it began */
     uint64_t window_bytes, flight_bytes, delivery_bytes_per_s;
     uint64_t sent_packets, sent_bytes, received_packets, received_bytes, lost_packets; /* UDP's payloads */
-    bool stuck; /* The peer's window is shut, or it is backing off after a timeout */
+    size_t timeouts; /* In a row, of packets that were not acknowledged */
+    bool stuck;      /* The peer's window is shut, or it is backing off after a timeout */
 };
 
 /* Returns NULL if memory is out. Then set `events` and `owner`. */
@@ -168,6 +172,10 @@ void quic_connection_wake(struct quic_connection *connection);
 /* During a server's `ready`: the client's certificate as DER, which is empty if it has none. */
 gnutls_datum_t quic_connection_certificate(const struct quic_connection *connection);
 struct quic_figures quic_connection_figures(const struct quic_connection *connection);
+/* Lets so many bytes pass a full congestion window, up to a few packets in all. */
+void quic_connection_hurry(struct quic_connection *connection, size_t bytes);
+/* Whether it has lost more than about one packet in 300 of late. */
+bool quic_connection_is_lossy(const struct quic_connection *connection);
 
 /* Returns NULL before `ready`, or if the peer allows no more. */
 struct quic_stream *quic_stream_open(struct quic_connection *connection, bool one_way, int priority);

@@ -41,3 +41,6 @@ bool quic_server_add_id(struct quic_connection *connection, const ngtcp2_cid *id
 void quic_server_remove_id(struct quic_connection *connection, const ngtcp2_cid *id);
 void quic_server_establish(struct quic_connection *connection);
 void quic_server_forget(struct quic_connection *connection);
+
+/* control.c */
+void quic_control_install(struct quic_connection *connection);

@@ -225,6 +225,7 @@ struct quic_figures quic_connection_figures(const struct quic_connection *connec
         .received_packets = stat->pkt_recv,
         .received_bytes = stat->bytes_recv,
         .lost_packets = stat->pkt_lost,
+        .timeouts = stat->pto_count,
         .stuck = shut || stat->pto_count > 1,
     };
 }

@@ -172,6 +172,7 @@ const struct figure bridge_table[] = {
     {"backlog/bytes", BRIDGE(backlog_bytes), "lanes_bridge_backlog_bytes", NULL, "The size of those messages."},
     {"oldest/seconds", BRIDGE(oldest), "lanes_bridge_oldest_message_seconds", NULL,
      "How long the oldest of those messages has waited."},
+    {"quic", BRIDGE(quic), "lanes_bridge_quic", NULL, "1 while the bridge is connected by QUIC."},
     {"paused", BRIDGE(paused), "lanes_bridge_paused", NULL, "1 if the operator has paused the bridge, or some topics."},
     {"set_aside/messages", BRIDGE(set_aside_messages), "lanes_bridge_set_aside_messages", NULL,
      "Messages that could not cross, and are kept for another try."},

@@ -35,7 +35,8 @@ struct bridge_figures {
     const char *client_id;
     const char *name; /* Of the connection block, or the client id at the listening end */
     enum bridge_state state;
-    bool outgoing;             /* This broker makes the connection */
+    bool outgoing; /* This broker makes the connection */
+    bool quic;
     bool journaled;            /* Its messages survive a restart */
     uint64_t backlog_messages; /* All that the far end has not confirmed */
     uint64_t backlog_bytes;

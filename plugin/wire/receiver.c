@@ -363,7 +363,8 @@ static bool is_ahead(const struct receiver *receiver, uint64_t number)
 
 static void flip_ahead(struct receiver *receiver, uint64_t number)
 {
-    receiver->ahead[number % WIRE_AHEAD_MAX_FRAMES / 8] ^= (uint8_t)(1 << number % 8);
+    if (receiver->ahead)
+        receiver->ahead[number % WIRE_AHEAD_MAX_FRAMES / 8] ^= (uint8_t)(1 << number % 8);
 }
 
 static void count_received(struct receiver *receiver, const struct wire_frame *frame, instant_t now)

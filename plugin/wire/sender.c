@@ -315,7 +315,7 @@ static bool window_has_room(const struct sender *sender, enum flow_lane lane)
         return sender->sent - sender->received <
                    WIRE_AHEAD_MAX_FRAMES - (lane == FLOW_URGENT ? 0 : URGENT_KEPT_FRAMES) &&
                (lane == FLOW_URGENT || sender->content_in_flight_bytes < content_max_bytes) &&
-               sender->link_has_room(sender->context, lane);
+               sender->link_has_room(sender->link, lane);
     return (pacer_has_room(&sender->pacer, lane != FLOW_BULK) && sender->content_in_flight_bytes < content_max_bytes) ||
            (lane == FLOW_URGENT && sender->urgent_in_flight_bytes < URGENT_KEPT_BYTES);
 }

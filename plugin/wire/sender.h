@@ -47,7 +47,8 @@ struct sender {
     size_t capped_batch_bytes; /* The most that it may then be, or 0 */
     bool patient;              /* Acks for a trickle of messages may wait */
     /* If set, the transport says when a class may send, in place of the pacer's window. */
-    bool (*link_has_room)(void *context, enum flow_lane lane);
+    bool (*link_has_room)(void *link, enum flow_lane lane);
+    void *link;
     enum clearance clearance;
 
     struct pacer pacer;

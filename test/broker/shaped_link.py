@@ -13,7 +13,7 @@ import pytest
 from broker.harness import PATIENCE_S, Client
 from broker.harness.transport import Stream
 from lab import LabError
-from lab.network.hosts import CLOUD_ADDRESS, Network
+from lab.network.hosts import CLOUD_ADDRESS, Network, Wire
 from lab.network.system import Trees, enter_namespace, require_privileges
 from lab.settings import schema
 from lab.settings.scenario import Scenario
@@ -41,6 +41,13 @@ class ShapedLink:
         (self._wire,) = network.wires["wan"]
         self._shape = scenario.links["wan"].shape
         self._stack = stack
+
+    @property
+    def wire(self) -> Wire:
+        return self._wire
+
+    def set_loss(self, loss: float) -> None:
+        self._wire.apply(replace(self._shape, loss=loss))
 
     def set_rate(self, rate_bit_s: float) -> None:
         self._wire.apply(replace(self._shape, rate_bit_s=rate_bit_s))

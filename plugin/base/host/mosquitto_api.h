@@ -63,6 +63,7 @@
 
 #pragma weak mosquitto_transport_accept
 #pragma weak mosquitto_transport_read
+#pragma weak mosquitto_transport_redial
 #pragma weak mosquitto_transport_register
 #pragma weak mosquitto_transport_release
 #pragma weak mosquitto_watch

@@ -15,6 +15,7 @@
 #include "bridge/echoes.h"
 #include "bridge/options.h"
 #include "bridge/position.h"
+#include "carriage/host/carriage.h"
 #include "plain/host/courier.h"
 #include "plain/offer.h"
 
@@ -26,6 +27,7 @@ struct connection {
     bool agreed, hello_sent, hello_received;
     bool offers_again; /* It is about to be closed, for the next to carry the offer */
     int version;
+    struct carriage carriage;
     uint64_t number;
     int64_t began_at_ms; /* Since 1970 */
     bool tells_ages;

@@ -1,4 +1,5 @@
 #include "bridge/host/metering.h"
+#include "dial/host/dial.h"
 #include "session/host/socket.h"
 
 /* A receiver that has stopped reading says so this often, well within the least timeout. */
@@ -60,6 +61,7 @@ void connection_hello(void *userdata, struct mosquitto *client, const mosquitto_
     if (!bridge)
         return;
     bridge->called_at = lanes_read_clock(lanes);
+    bridge->attempt.under_way &= !dial_spoiled_last_attempt(lanes, client);
     /* What a clean session was given during an attempt that failed has gone with that attempt. */
     if (!received && terms.clean_start)
         bridge_discard_all(bridge, DISCARD_SESSION_ENDED);
@@ -107,14 +109,17 @@ void connection_begins(struct session *session, const mosquitto_property *proper
 
     bridge->outlet.keeper.outbox.online = true;
     bridge->counters.connections++;
+    carriage_end(&bridge->connection.carriage);
     bridge->connection = (struct connection){
         .agreed = agreed,
+        .carriage = {session, &bridge->sender, &bridge->receiver, &bridge->timer, bridge_name(bridge)},
         .version = agreed ? version : 0,
         .number = journal_new_connection(lanes->scribe->journal),
         .began_at_ms = calendar_ms(),
         .address = place.address_count > 1 ? place.address : -1,
         .heard_at = lanes->now,
     };
+    carriage_begin(&bridge->connection.carriage, bridge->connection.version >= 2);
     if (!agreed) {
         sender_recall(&bridge->sender);
         position_stop_restoring(&bridge->position);
@@ -137,6 +142,7 @@ void connection_ends(struct session *session)
         ordinary_forget_retained(bridge);
     bridge->outlet.keeper.outbox.online = false;
     bridge->offline_at = session->lanes->now;
+    carriage_end(&bridge->connection.carriage);
     if (bridge->connection.hello_received)
         bridge->parted_at = lanes_read_clock(session->lanes);
     bridge->connection = (struct connection){0};
@@ -191,6 +197,7 @@ static const char *take_hello(struct bridge *bridge, struct wire_hello hello)
     if (bridge->connection.version < 2)
         hello.clearance = CLEAR_ALL;
     sender_greeted(&bridge->sender, &hello, bridge->stream, bridge->connection.number);
+    carriage_greeted(&bridge->connection.carriage, &hello);
     packer_accept(&bridge->sender.packer, codec_for(bridge), bridge_count(bridge), hello.packing);
     if (hello.run != bridge->far_run)
         outlet_resend_retained(&bridge->outlet, bridge->far_run != 0, lost_state, hello.extended);
@@ -221,8 +228,20 @@ static const char *take_frame(struct bridge *bridge, struct span bytes)
     return sender_take_ack(&bridge->sender, &frame, bridge->outlet.lanes->now);
 }
 
+static bool hear_frame(void *context, struct span frame)
+{
+    struct bridge *bridge = context;
+    if (bridge->connection.failure)
+        return false;
+    bridge->connection.heard_at = lanes_read_clock(bridge->outlet.lanes);
+    fail(bridge, take_frame(bridge, frame)); /* NULL only has it reviewed. */
+    mosquitto_client_wake(bridge->outlet.session->client);
+    return true;
+}
+
 int connection_intercept(void *lanes, struct mosquitto *client, const struct mosquitto_base_msg *msg, uint8_t *reason)
 {
+    (void)lanes;
     if (strcmp(msg->topic, WIRE_TOPIC) != 0)
         return MOSQ_ERR_PLUGIN_DEFER;
     struct session *session = mosquitto_client_session(client);
@@ -231,15 +250,9 @@ int connection_intercept(void *lanes, struct mosquitto *client, const struct mos
         *reason = MQTT_RC_NOT_AUTHORIZED;
         return MOSQ_ERR_SUCCESS;
     }
-    if (bridge->connection.failure)
-        return MOSQ_ERR_SUCCESS;
-    bridge->connection.heard_at = lanes_read_clock(lanes);
-    const char *error =
-        msg->qos > 0 ? "a frame is not at QoS 0" : take_frame(bridge, (struct span){msg->payload, msg->payloadlen});
-    if (error)
-        fail(bridge, error);
-    bridge_review_soon(bridge);
-    mosquitto_client_wake(client);
+    if (msg->qos > 0)
+        fail(bridge, "a frame is not at QoS 0");
+    hear_frame(bridge, (struct span){msg->payload, msg->payloadlen});
     return MOSQ_ERR_SUCCESS;
 }
 
@@ -253,6 +266,7 @@ static void put_hello(struct bridge *bridge, struct wire_writer *writer)
         .packet_max_bytes = packet_max_bytes ? packet_max_bytes : WIRE_PAYLOAD_MAX_BYTES,
         .room = room_for_sender(bridge),
         .extended = true,
+        .takes_strands = bridge->connection.carriage.braid,
         .wants_ages = bridge->connection.address >= 0,
         .clearance = metering_ration(bridge),
         .packing = packer_offer(&bridge->receiver.packer, codec_for(bridge), bridge_count(bridge)),
@@ -294,8 +308,9 @@ bool connection_send(struct session *session)
     struct connection *connection = &bridge->connection;
     instant_t now = session->lanes->now;
     struct wire_writer writer = {.start = bridge->outlet.lanes->bridges->frame};
+    bool is_open = carriage_is_open(&connection->carriage);
     if (!connection->agreed)
-        return ordinary_send(bridge);
+        return is_open && ordinary_send(bridge);
     if (connection->failure)
         return false;
     metering_apply(bridge);
@@ -311,6 +326,11 @@ bool connection_send(struct session *session)
     } else if (connection->hello_received && session->memory->backlog_count == 0 && !bridge->courier.copies) {
         /* What the session has from a time with an ordinary far end is older, and has gone first. */
         put_data(bridge, &writer);
+        if (writer.bytes && carriage_send(&connection->carriage, &writer)) {
+            session->handed_bytes += writer.bytes;
+            mosquitto_client_wake(session->client); /* Mosquitto asks again only after a packet of its own. */
+            return true;
+        }
     }
     if (writer.bytes == 0)
         return false;
@@ -412,7 +432,11 @@ instant_t connection_review(struct bridge *bridge)
     instant_t room_due = look_for_room(bridge), plain_due = ordinary_review(bridge);
     if (plain_due == 0)
         return NEVER;
-    room_due = earlier(room_due, plain_due);
+    room_due = earlier(earlier(room_due, plain_due), carriage_review(&connection->carriage));
+    if (connection->hello_sent && connection->hello_received)
+        room_due = earlier(room_due, carriage_receive(&connection->carriage, bridge->outlet.lanes->bridges->frame,
+                                                      hear_frame, bridge));
+    connection->failure = connection->failure ? connection->failure : carriage_error(&connection->carriage);
     if (!connection->agreed)
         return room_due;
     if (connection->rewound) {

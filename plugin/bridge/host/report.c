@@ -92,6 +92,7 @@ struct bridge_figures bridge_figures(const struct bridge *bridge)
         .backlog_bytes =
             bridge->outlet.keeper.outbox.all.bytes - BODY_FRAMING_BYTES * bridge->outlet.keeper.outbox.all.messages,
         .oldest = has_oldest ? later(calendar_ms() - bridge->oldest.at_ms, 0) * MILLISECOND : 0,
+        .quic = bridge->connection.carriage.is_quic,
         .paused = bridge->pauses.count > 0,
         .set_aside_messages = drawer ? drawer->held.messages : 0,
         .forgotten_messages = drawer ? drawer->forgotten_messages : 0,

@@ -98,6 +98,7 @@ struct lanes {
     struct parking *parking;
     struct saving *saving;
     struct transport *transport;
+    struct dialler *dialler;
     struct scribe *scribe;
     struct outlets *outlets;
     struct aside *aside;
