@@ -222,6 +222,13 @@ def test_ctrl_shows_and_steers(watched, ctrl):
     assert len(slow.receive_many(2)) == 2
 
 
+def test_ctrl_backs_up_the_journal(make_broker, ctrl, tmp_path):
+    broker = Watched(make_broker(spool_dir=tmp_path / "spool")).broker
+    assert ctrl(broker, "backup", tmp_path / "copy") == "The backup is complete.\n"
+    assert (tmp_path / "copy/lanes-journal.db").exists()
+    assert "already" in ctrl(broker, "backup", tmp_path / "copy", status=1)
+
+
 def test_ctrl_fails_with_a_reason(watched, start_broker, ctrl):
     broker = watched.broker
     for arguments, reason in [

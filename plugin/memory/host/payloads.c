@@ -88,11 +88,11 @@ static void piece_done(void *context, struct spool_piece *piece, uint8_t *addres
     }
 }
 
-/* Remnants that are too little to write must not be what fills a small budget. */
+/* Remnants that are too little to write must not be what fills a small budget, while there are pages to waste. */
 static uint64_t smallest_batch_bytes(const struct memory *memory)
 {
-    bool full = memory_used(memory) >= memory->budget.full_bytes;
-    return full ? least(SMALLEST_BATCH_BYTES, memory->budget.budget_bytes / REMNANT_PART) : SMALLEST_BATCH_BYTES;
+    bool roomy = spool_room_bytes(memory->spool) > memory->spool->limit_bytes / 2;
+    return roomy ? least(SMALLEST_BATCH_BYTES, memory->budget.budget_bytes / REMNANT_PART) : SMALLEST_BATCH_BYTES;
 }
 
 static bool write_batch(struct memory *memory, const struct payload_list *from)
@@ -114,7 +114,7 @@ static bool write_batch(struct memory *memory, const struct payload_list *from)
 
 bool payloads_spools_alone(const struct memory *memory, const struct mosquitto_base_msg *message)
 {
-    return message->payloadlen >= SMALLEST_BATCH_BYTES && !memory->spool->failure &&
+    return message->payloadlen >= smallest_batch_bytes(memory) && !memory->spool->failure &&
            spool_room_bytes(memory->spool) >= message->payloadlen;
 }
 
