@@ -83,6 +83,11 @@ instant_t meter_read(struct meter *meter, struct link_estimate *link, const stru
     return NEVER;
 }
 
+bool meter_has_room(const struct tcp_reading *tcp, uint32_t bytes)
+{
+    return tcp->written_bytes - tcp->acked_bytes + bytes <= tcp->window_bytes;
+}
+
 void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
                       instant_t now)
 {
@@ -90,8 +95,7 @@ void meter_probe_sent(struct meter *meter, struct link_estimate *link, const str
     count_losses(meter, link, tcp);
     link_probe_sent(link, now);
     link_probe_behind(link, tcp->written_bytes - tcp->acked_bytes);
-    bool fits = tcp->written_bytes - tcp->acked_bytes + bytes <= tcp->window_bytes;
-    meter->probe_cramped = tcp->resent > 0 && !fits;
+    meter->probe_cramped = tcp->resent > 0 && !meter_has_room(tcp, bytes);
     meter->resent_before_probe = tcp->resent;
     count_losses(meter, link, tcp);
 }

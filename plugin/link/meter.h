@@ -58,6 +58,9 @@ static inline void meter_extend(struct meter *meter, uint32_t bytes)
     meter->large_ends_at_byte += bytes;
 }
 
+/* Whether TCP would send so many more bytes at once. */
+bool meter_has_room(const struct tcp_reading *tcp, uint32_t bytes);
+
 /* A probe is about to be written. */
 void meter_probe_sent(struct meter *meter, struct link_estimate *link, const struct tcp_reading *tcp, uint32_t bytes,
                       instant_t now);

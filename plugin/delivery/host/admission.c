@@ -168,7 +168,7 @@ static bool admit(struct session *session, struct entry *entry, const struct mos
     gain(&lanes->delivery->waiting[class->lane], (struct tally){1, class->bytes});
     count_kinds(session, &entry->queued, true);
     if (class->lane == LANE_LARGE)
-        measure_saw_large(session);
+        measure_saw_large(session, class->bytes);
     else
         count_small(session->delivery, lanes->now);
     parking_consider(session);

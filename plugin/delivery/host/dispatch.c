@@ -199,7 +199,8 @@ void *dispatch_next(void *context, int free_slots)
     if (chosen->is_will)
         ((struct mosquitto_base_msg *)queued_message(chosen))->is_will = true;
     admission_start_sending(session, entry_of(chosen));
-    measure_sent(session, (struct sent_message){entry_of(chosen), chosen->bytes}, chosen->lane, chosen->needs_slot);
+    measure_sent(session, (struct sent_message){entry_of(chosen), chosen->bytes, chosen->urgent}, chosen->lane,
+                 chosen->needs_slot);
     return entry_of(chosen);
 }
 

@@ -88,7 +88,7 @@ static bool requeue(struct session *session, struct entry *entry, const struct q
     if (old)
         session_discard(session, old, DISCARD_SUPERSEDED);
     if (entry->queued.lane == LANE_LARGE)
-        measure_saw_large(session);
+        measure_saw_large(session, 0);
     return true;
 }
 

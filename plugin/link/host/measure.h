@@ -4,7 +4,7 @@
 #include "link/host/inflow.h"
 #include "link/meter.h"
 #include "link/options.h"
-#include "link/prober.h"
+#include "link/padding.h"
 #include "session/host/session.h"
 
 struct links {
@@ -22,6 +22,7 @@ struct probe_settings {
 struct sent_message {
     const struct entry *entry;
     uint32_t bytes;
+    bool urgent; /* so it carries no padding */
 };
 
 struct link_part {
@@ -36,9 +37,13 @@ struct link_part {
 
     struct timer timer;
     bool subscriptions_changed;
-    int free_slots; /* in the in-flight window, when the latest message was chosen */
+    int free_slots;     /* in the in-flight window, when the latest message was chosen */
+    bool large_waiting; /* likewise */
 
     struct prober prober;
+    struct padding padding;
+    bool goes_by_padding;       /* the estimate's latest probe was a padded message */
+    const struct entry *padded; /* the outstanding probe, if it is one; only compared */
     bool probe_outstanding;
     uint32_t probe_bytes;
     instant_t probe_sent_at;
@@ -62,7 +67,8 @@ extern const struct module link_module;
 /* Call after a sample or a setting has changed: logs a change in congestion, and has the session decide again. */
 void measure_reconsider(struct session *session);
 
-void measure_saw_large(struct session *session);
+/* `bytes` is 0 for a message that has been seen before. */
+void measure_saw_large(struct session *session, uint32_t bytes);
 
 /* Whether the last large message has left the socket. If not, the session is woken when it has. */
 bool measure_socket_clear(struct session *session);
@@ -82,7 +88,7 @@ void measure_check_probe(struct session *session);
 instant_t measure_awaited_until(const struct session *session);
 
 void measure_sent(struct session *session, struct sent_message message, enum lane lane, bool awaits_ack);
-/* `entry` is NULL for a probe. Returns the message's round trip if it was timed, or else 0. */
-duration_t measure_acked(struct session *session, const struct entry *entry, bool large_waiting);
+/* `entry` is NULL for a probe. */
+void measure_acked(struct session *session, const struct entry *entry, bool large_waiting);
 /* The entry is about to be freed. */
 void measure_forget(struct session *session, const struct entry *entry);

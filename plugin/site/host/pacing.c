@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "session/host/socket.h"
+#include "session/host/stand_in.h"
 
 /* A peer this close is on our own network, or is a proxy there, and TCP tells nothing of the link beyond it. */
 #define NEARBY_ROUND_TRIP MILLISECOND
@@ -74,7 +74,7 @@ static double wanted_rate(const struct site_part *pacing, const struct socket_st
         return 0;
     double by_window = (double)socket->window_bytes / to_seconds(later(socket->round_trip, 1));
     bool limited = pacing->limit > 0 && (double)socket->pacing_bytes_per_s + 1 >= pacing->limit;
-    return limited ? by_window : fmin(by_window, (double)socket->pacing_bytes_per_s);
+    return limited || socket->pacing_bytes_per_s == 0 ? by_window : fmin(by_window, (double)socket->pacing_bytes_per_s);
 }
 
 static void look_at(struct session *session)
@@ -95,7 +95,8 @@ static void look_at(struct session *session)
             .wanted_rate = wanted_rate(pacing, &socket, remaining_bytes),
             .round_trip = socket.round_trip,
             .least_round_trip = socket.least_round_trip,
-            .speeding_up = socket.in_slow_start,
+            /* QUIC's congestion control finds the rate again by itself. */
+            .speeding_up = socket.in_slow_start || stand_in_of(mosquitto_client_socket(session->client)),
             .restartable = session->lanes->now >= session->lanes->sites->no_bbr_until,
             .stuck = socket.stuck,
         };
