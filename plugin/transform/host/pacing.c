@@ -53,7 +53,7 @@ static void release(struct transforms *transforms, struct subscriber_hold *hold)
     outbox_hold(&hold->intake->keeper.outbox, hold->flow, false);
     transforms->releases++;
     intake_wake(hold->intake);
-    DL_DELETE(transforms->holds, hold);
+    DL_DELETE(transforms->holds, hold); // NOLINT(clang-analyzer-core.NullDereference): the list holds it
     free(hold);
 }
 

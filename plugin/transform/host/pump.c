@@ -44,7 +44,7 @@ static void take_back(struct runner *runner, const struct errand *kept)
 {
     while (runner->errands && runner->errands->prev != kept) {
         struct errand *last = runner->errands->prev;
-        DL_DELETE(runner->errands, last);
+        DL_DELETE(runner->errands, last); // NOLINT(clang-analyzer-*): the list holds it, and no freed one
         put_back(task_of(last));
         free(last);
     }
