@@ -10,7 +10,7 @@
 #include "base/numbers.h"
 #include "quic/private.h"
 
-/* What GnuTLS 3.7 allocates for a session, and for the keys that outlive it. */
+/* Allowances for what GnuTLS allocates itself: for a session, and for the keys that outlive it. */
 #define SESSION_BYTES 24000
 #define KEY_BYTES 6000
 /* Windows grow to this many times their first size while the reader keeps up. */

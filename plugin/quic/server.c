@@ -90,7 +90,6 @@ void quic_server_establish(struct quic_connection *connection)
     end_handshake(server, connection);
     DL_APPEND(server->established, connection);
     server->established_count++;
-    server->counters.handshakes++;
 }
 
 void quic_server_forget(struct quic_connection *connection)

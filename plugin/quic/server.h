@@ -12,7 +12,6 @@
 #define QUIC_MOST_HANDSHAKES 512
 
 struct quic_server_counters {
-    uint64_t handshakes; /* That succeeded */
     uint64_t failed_handshakes;
     uint64_t retries;
     uint64_t refusals; /* For want of memory */

@@ -80,6 +80,18 @@ const struct figure broker_table[] = {
     {"publishers/paused", BROKER(memory.paused_publishers), "lanes_paused_publishers", NULL,
      "Publishers that are paused, for lack of room."},
 
+    {"quic/connections", BROKER(quic.connections), "lanes_quic_connections", NULL, "Connections on QUIC listeners."},
+    {"quic/handshakes/pending", BROKER(quic.handshaking), "lanes_quic_pending_handshakes", NULL,
+     "QUIC handshakes under way."},
+    {"quic/handshakes/failed", BROKER(quic.failed_handshakes), "lanes_quic_failed_handshakes_total", NULL,
+     "QUIC handshakes that failed or timed out."},
+    {"quic/handshakes/retried", BROKER(quic.retries), "lanes_quic_retried_handshakes_total", NULL,
+     "Times that a QUIC client had to prove its address first."},
+    {"quic/handshakes/refused", BROKER(quic.refusals), "lanes_quic_refused_handshakes_total", NULL,
+     "QUIC handshakes refused for want of memory."},
+    {"quic/memory/bytes", BROKER(quic.memory_bytes), "lanes_quic_memory_bytes", NULL,
+     "The part of the used RAM that is charged to QUIC."},
+
     {"bridges/total", BROKER(bridges), "lanes_bridges", NULL, "Bridges, outgoing and incoming."},
     {"bridges/down", BROKER(bridges_down), "lanes_down_bridges", NULL, "Bridges that are not connected."},
     {"bridges/backlog/messages", BROKER(bridge_backlog_messages), NO_METRIC},

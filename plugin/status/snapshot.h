@@ -10,6 +10,7 @@
 #include "session/discards.h"
 #include "status/history.h"
 #include "transform/figures.h"
+#include "transport/figures.h"
 #include "wire/figures.h"
 
 struct lane_figures {
@@ -57,6 +58,7 @@ struct broker_figures {
     uint64_t lost_messages, late_messages;
     struct wait_histogram waits[LANE_COUNT];
     struct memory_figures memory;
+    struct transport_figures quic;
     uint64_t bridges, bridges_down, bridge_backlog_messages, bridge_backlog_bytes;
     struct catchup_counters catchup;
 };

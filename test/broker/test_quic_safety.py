@@ -110,7 +110,7 @@ def test_an_address_that_never_answers_gets_at_most_three_times_what_it_sent(mak
 
 
 def test_many_unanswered_handshakes_bring_retries_and_a_real_client_still_gets_in(start_broker):
-    broker = start_broker(memory_budget="256MB", **QUIC)
+    broker = start_broker("sys_interval 1", memory_budget="256MB", **QUIC)
     retried = []
     for _ in range(70):
         with udp(quic_port(broker)) as sock:
@@ -118,7 +118,13 @@ def test_many_unanswered_handshakes_bring_retries_and_a_real_client_still_gets_i
             # The fourth bit may be greased.
             retried.append((sock.recv(2048)[0] | 0x40) & 0xF0 == RETRY)
     assert retried == [False] * 64 + [True] * 6
-    broker.connect(transport="quic").ping()
+    client = broker.connect(transport="quic")
+    client.subscribe("$SYS/broker/lanes/quic/#", 0)
+    figures = {}
+    while figures.get("connections") != 1 or figures.get("handshakes/retried", 0) < 6 or "memory/bytes" not in figures:
+        message = client.receive()
+        figures[message.topic.removeprefix("$SYS/broker/lanes/quic/")] = int(message.payload)
+    assert figures["memory/bytes"] > 0
 
 
 def test_noise_is_never_answered_with_more_than_itself(start_broker):

@@ -5,6 +5,7 @@
 #include "site/host/pacing.h"
 #include "status/host/status.h"
 #include "transform/host/transform.h"
+#include "transport/host/transport.h"
 
 #include <math.h>
 #include <string.h>
@@ -140,6 +141,7 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
     broker->online = lanes->online_count;
     broker->congested = lanes->link->congested_count;
     broker->memory = memory_figures(lanes->memory);
+    broker->quic = transport_figures(lanes->transport);
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         broker->waiting_messages += broker->lanes[lane].waiting_messages = lanes->delivery->waiting[lane].messages;
         broker->waiting_bytes += broker->lanes[lane].waiting_bytes = lanes->delivery->waiting[lane].bytes;

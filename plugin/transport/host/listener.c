@@ -208,15 +208,14 @@ void listeners_close(struct transport *transport)
 struct transport_figures transport_figures(const struct transport *transport)
 {
     const struct quic_pool *pool = &transport->driver.context.pool;
-    struct transport_figures sum = {.bytes = pool->bytes[QUIC_STATE] + pool->bytes[QUIC_BUFFER]};
+    struct transport_figures sum = {.memory_bytes = pool->bytes[QUIC_STATE] + pool->bytes[QUIC_BUFFER]};
     for (const struct quic_listener *listener = transport->listeners; listener; listener = listener->next) {
         const struct quic_server *server = &listener->server;
         sum.connections += server->established_count;
         sum.handshaking += server->handshake_count;
-        sum.counters.handshakes += server->counters.handshakes;
-        sum.counters.failed_handshakes += server->counters.failed_handshakes;
-        sum.counters.retries += server->counters.retries;
-        sum.counters.refusals += server->counters.refusals;
+        sum.failed_handshakes += server->counters.failed_handshakes;
+        sum.retries += server->counters.retries;
+        sum.refusals += server->counters.refusals;
     }
     return sum;
 }

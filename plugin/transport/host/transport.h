@@ -10,6 +10,7 @@
 #include "session/host/session.h"
 #include "session/host/stand_in.h"
 #include "spool/reader.h"
+#include "transport/figures.h"
 #include "transport/routes.h"
 
 struct quic_client;
@@ -84,10 +85,4 @@ static inline struct quic_client *quic_client_in(const struct quic_connection *c
 /* Reads a socket that has datagrams, from its watch, and has Mosquitto handle what they bring. */
 void transport_read_socket(struct transport *transport, struct quic_socket *socket);
 
-struct transport_figures {
-    uint64_t connections, handshaking, bytes;
-    struct quic_server_counters counters;
-};
-
-/* Of all listeners. The bytes are bridges' too. */
 struct transport_figures transport_figures(const struct transport *transport);
