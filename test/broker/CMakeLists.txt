@@ -1,4 +1,4 @@
-foreach(neighbour rewriting_plugin ticking_plugin)
+foreach(neighbour fragile_plugin rewriting_plugin ticking_plugin)
     add_library(${neighbour} MODULE ${neighbour}.c)
     set_target_properties(${neighbour} PROPERTIES PREFIX "")
     target_link_libraries(${neighbour} PRIVATE lanes_flags mosquitto_headers)

@@ -9,6 +9,7 @@ import pytest
 
 from broker.bridging import connection
 from broker.harness import (
+    BUILD,
     HOLDING,
     PLUGIN,
     RELEASED_PLUGIN,
@@ -151,6 +152,34 @@ def test_after_a_bad_file_passwords_and_the_log_are_still_opened_again(make_brok
     log.unlink()
     reload(broker, REFUSED, policy=None)
     wait_until(lambda: broker.connect("later", username="second", password="secret") and log.exists(), "a new log")
+
+
+def test_a_neighbour_whose_reload_fails_ends_nothing_and_the_rest_is_applied(make_broker, tmp_path):
+    passwords = tmp_path / "passwd"
+    subprocess.run([STAGE / "bin/mosquitto_passwd", "-c", "-b", passwords, "ann", "secret"], check=True)
+    neighbour = f"plugin {BUILD}/test/broker/fragile_plugin.so\npassword_file {passwords}\nplugin {PLUGIN}"
+    broker = make_broker(neighbour, plugin=None)
+    broker.start()
+    client = broker.connect(username="ann", password="secret")
+    broker.config += "\nplugin_opt_max_hold 3s"
+    assert re.search("produced error on reload.*max_hold is now 3s", reload(broker), re.DOTALL)
+    client.ping()
+    broker.connect(username="ann", password="secret")
+    with pytest.raises(ConnectionRefused):
+        broker.connect(username="ann", password="wrong")
+
+
+def test_a_bad_file_of_mosquittos_acl_plugin_leaves_the_rights_from_before(start_broker, tmp_path):
+    acl = tmp_path / "acl"
+    acl.write_text("topic readwrite #\ntopic deny secret\n")
+    broker = start_broker(f"plugin {STAGE}/lib/mosquitto_acl_file.so\nplugin_opt_acl_file {acl}")
+    client = broker.connect()
+    acl.write_text("topic readwrite #\ntopic sideways a\ntopic deny secret\n")
+    assert "sideways" in reload(broker, REFUSED)
+    assert (client.publish("open") < 0x80, client.publish("secret")) == (True, 0x87)
+    acl.write_text("topic readwrite secret\n")
+    reload(broker)
+    assert (client.publish("open"), client.publish("secret") < 0x80) == (0x87, True)
 
 
 def test_lines_go_to_the_plugin_that_they_follow(make_broker):
