@@ -13,6 +13,12 @@
 
 #define DIGITS "0123456789"
 
+/* What the name in the configuration meant when the process began to serve clients. */
+static struct {
+    bool ended;
+    char name[HOST_BYTES], address[INET6_ADDRSTRLEN + IF_NAMESIZE];
+} lookups;
+
 /* Copies the host of HOST[:PORT] or [HOST][:PORT], and returns what follows it, or NULL if it is malformed. */
 static const char *split_host(const char *text, char host[static HOST_BYTES])
 {
@@ -42,11 +48,23 @@ static bool is_loopback(const struct sockaddr_storage *address)
     return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
+static const char *known_address(const char *host)
+{
+    if (strcasecmp(host, lookups.name) == 0)
+        return lookups.address;
+    return strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host;
+}
+
 static bool resolve(struct endpoint *endpoint, const char *port)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE | AI_NUMERICSERV}, *found;
+    const char *host = endpoint->host[0] ? endpoint->host : NULL;
 
-    if (getaddrinfo(endpoint->host[0] ? endpoint->host : NULL, port, &hints, &found) != 0)
+    if (host && lookups.ended) {
+        host = known_address(host);
+        hints.ai_flags |= AI_NUMERICHOST;
+    }
+    if (getaddrinfo(host, port, &hints, &found) != 0)
         return false;
     /* "localhost" has two addresses, and every client tries the IPv4 one. */
     const struct addrinfo *chosen = found;
@@ -72,6 +90,14 @@ bool endpoint_parse(struct endpoint *endpoint, const char *text)
         port = rest + 1;
     }
     return is_port(port) && resolve(endpoint, port);
+}
+
+void endpoint_end_lookups(const struct endpoint *known)
+{
+    lookups.ended = true;
+    if (getnameinfo((const struct sockaddr *)&known->address, known->address_length, lookups.address,
+                    sizeof(lookups.address), NULL, 0, NI_NUMERICHOST) == 0)
+        memcpy(lookups.name, known->host, sizeof(lookups.name));
 }
 
 void endpoint_format(const struct endpoint *endpoint, char text[static ENDPOINT_TEXT_BYTES])

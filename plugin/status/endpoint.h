@@ -19,6 +19,9 @@ struct endpoint {
 /* Reads ADDRESS:PORT, [ADDRESS]:PORT, :PORT (every address) or PORT (loopback). A name is resolved, which may block. */
 bool endpoint_parse(struct endpoint *endpoint, const char *text);
 
+/* From now on endpoint_parse() never blocks, and knows no name but this endpoint's and localhost. */
+void endpoint_end_lookups(const struct endpoint *known);
+
 #define ENDPOINT_TEXT_BYTES 128
 
 /* As in a URL. */

@@ -16,7 +16,7 @@ static bool parse_endpoint(const struct option *option, const char *text, void *
 static const struct option_type option_endpoint = {
     parse_endpoint,
     .allowed = "off, or ADDRESS:PORT with an address or a name that resolves and a port from 1 to 65535, "
-               "such as 127.0.0.1:9884 or [::1]:9884",
+               "such as 127.0.0.1:9884 or [::1]:9884. A new name needs a restart",
     .bytes = sizeof(struct endpoint)};
 
 static bool parse_credential(const struct option *option, const char *text, void *field)

@@ -28,8 +28,9 @@ class Network:
         self.broker, self.cleanup = broker, cleanup
         # The resolver would wait for far longer than a client does.
         (broker.folder / "resolv.conf").write_text("nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
-        (broker.folder / "nsswitch.conf").write_text("passwd: files\nhosts: dns\n")
-        mounts = " && ".join(f"mount --bind {name} /etc/{name}" for name in ("resolv.conf", "nsswitch.conf"))
+        (broker.folder / "nsswitch.conf").write_text("passwd: files\nhosts: files dns\n")
+        (broker.folder / "hosts").write_text("127.0.0.4 page.test\n")
+        mounts = " && ".join(f"mount --bind {name} /etc/{name}" for name in ("resolv.conf", "nsswitch.conf", "hosts"))
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as inbox:
             inbox.bind(f"{broker.addresses['unix']}.sockets")
             launcher = (sys.executable, "-c", LAUNCHER, inbox.getsockname())
@@ -117,3 +118,16 @@ def test_a_reload_and_a_stop_do_not_wait_for_a_name(start):
     network.answer(questions, NAMED_END)
     network.broker.connect(transport="unix").ping()
     network.broker.stop()
+
+
+def test_a_reload_does_not_look_up_the_name_of_the_status_page(start):
+    broker = start(f"address {NUMERIC_END}", http="page.test:9884").broker
+    (broker.folder / "hosts").write_text("")
+    for host, outcome in [
+        ("page.test", "http://127.0.0.4:9885/"),
+        ("other.test", "A new name needs a restart"),
+        ("localhost", "http://127.0.0.1:9885/"),
+    ]:
+        broker.options["http"] = f"{host}:9885"
+        broker.reload()
+        broker.wait_log(outcome)

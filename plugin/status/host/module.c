@@ -161,6 +161,7 @@ static bool serve(struct status *status, const struct endpoint *endpoint)
 static int start(struct lanes *lanes)
 {
     lanes->status->started_at = lanes->now;
+    endpoint_end_lookups(&lanes->status->options.http);
     return serve(lanes->status, &lanes->status->options.http) ? MOSQ_ERR_SUCCESS : MOSQ_ERR_UNKNOWN;
 }
 
