@@ -37,9 +37,9 @@ static bool parse_entry(char *line, struct book_entry *entry)
 {
     struct quota *quota = &entry->quota;
     int64_t used_bytes, ran_s;
-    char *end = strchr(line, '\n');
+    line[strcspn(line, "\r\n")] = 0;
     *entry = (struct book_entry){take_word(&line, "out"), .quota.limit.bytes = 1};
-    if (!end || (!entry->outgoing && !take_word(&line, "in")))
+    if (!entry->outgoing && !take_word(&line, "in"))
         return false;
     quota->limit.span = take_word(&line, quota_span_name(QUOTA_MONTH)) ? QUOTA_MONTH : QUOTA_DAY;
     if ((quota->limit.span == QUOTA_DAY && !take_word(&line, quota_span_name(QUOTA_DAY))) ||
@@ -48,7 +48,6 @@ static bool parse_entry(char *line, struct book_entry *entry)
         !take_number(&line, -MOST_PERIODS, MOST_PERIODS, &quota->seen_period) ||
         !take_number(&line, 0, MOST_SECONDS, &ran_s))
         return false;
-    *end = 0;
     entry->name = line;
     quota->used_bytes = (uint64_t)used_bytes;
     quota->ran = ran_s * SECOND;
@@ -71,7 +70,7 @@ enum book_state book_read(const char *folder, void (*found)(void *context, const
         struct book_entry entry;
         if (parse_entry(line, &entry))
             found(context, &entry);
-        else
+        else if (*line)
             state = BOOK_DAMAGED;
     }
     free(line);

@@ -97,6 +97,17 @@ static size_t parse_line(const char *line, value_parser *parse, struct tariff_te
     return 0;
 }
 
+size_t tariff_name_bytes(const char *line)
+{
+    size_t bytes = parse_line(line, parse_rate, &(struct tariff_terms){0});
+    return bytes ? bytes : parse_line(line, parse_quota, &(struct tariff_terms){0});
+}
+
+bool tariff_line_names(const char *line, const char *name)
+{
+    return strncmp(line, name, strlen(name)) == 0 && tariff_name_bytes(line) == strlen(name);
+}
+
 static bool add_line(const char *text, value_parser *parse, void *field)
 {
     return option_is_bare(text) && parse_line(text, parse, &(struct tariff_terms){0}) &&
@@ -132,12 +143,9 @@ const struct option tariff_options[] = {
 static void apply_lines(const struct text_list *lines, const char *name, value_parser *parse,
                         struct tariff_terms *terms)
 {
-    size_t length = strlen(name);
-    for (size_t i = 0; i < lines->count; i++) {
-        struct tariff_terms parsed = *terms;
-        if (strncmp(lines->items[i], name, length) == 0 && parse_line(lines->items[i], parse, &parsed) == length)
-            *terms = parsed;
-    }
+    for (size_t i = 0; i < lines->count; i++)
+        if (tariff_line_names(lines->items[i], name))
+            parse_line(lines->items[i], parse, terms);
 }
 
 struct tariff_terms tariff_terms_for(const struct tariff_options *options, const char *name, bool is_bridge)

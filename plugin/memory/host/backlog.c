@@ -74,10 +74,15 @@ bool backlog_is_behind(const struct session *session)
     return session->memory->backlog_count > 1 && session->memory->backlog_bytes > share_bytes(session->lanes->memory);
 }
 
+bool backlog_is_taken(const struct session *session)
+{
+    return session->online && !session->rationed;
+}
+
 bool backlog_any_online_is_behind(const struct lanes *lanes)
 {
     for (const struct session *session = lanes->sessions; session; session = session->next)
-        if (session->online && backlog_is_behind(session))
+        if (backlog_is_taken(session) && backlog_is_behind(session))
             return true;
     return false;
 }
@@ -105,7 +110,7 @@ enum backlog_outlook backlog_outlook(struct session *session, const struct mosqu
     const struct memory *memory = session->lanes->memory;
     if (!memory_is_full(memory) || info->restored || info->on_subscribe || is_blameless(session, info))
         return BACKLOG_HAS_ROOM;
-    if (!session->online)
+    if (!backlog_is_taken(session))
         return payloads_spools_alone(memory, info->msg) || fits_while_offline(session, info) ? BACKLOG_HAS_ROOM
                                                                                              : BACKLOG_LOSES;
     bool large = info->msg->payloadlen > session->lanes->sched->options.rules.threshold_bytes;
@@ -123,7 +128,7 @@ bool backlog_allows(struct session *session, const struct mosquitto_entry_info *
     bool behind = backlog_is_behind(session);
     if (info->on_subscribe)
         return used_bytes < memory->budget.last_bytes || !behind;
-    if (memory->cannot_spill && !session->online && !payloads_spools_alone(memory, info->msg))
+    if (memory->cannot_spill && !backlog_is_taken(session) && !payloads_spools_alone(memory, info->msg))
         return fits_while_offline(session, info);
     if (!behind)
         return true;

@@ -139,10 +139,9 @@ void memory_pause_for_commit(struct session *publisher)
 }
 
 /* Whether it would take RAM with no subscriber to wait for: until its PUBREL, or as a retained message. */
-static bool would_stay(const struct session *publisher, const struct mosquitto_base_msg *message)
+static bool would_stay(const struct mosquitto_base_msg *message)
 {
-    const struct mosquitto_base_msg *old =
-        message->retain ? mosquitto_client_retained(publisher->client, message->topic) : NULL;
+    const struct mosquitto_base_msg *old = message->retain ? mosquitto_client_retained(NULL, message->topic) : NULL;
     return message->qos == 2 || (message->retain && message->payloadlen > (old ? old->payloadlen : 0));
 }
 
@@ -156,7 +155,7 @@ bool pausing_accepts(void *context, const struct mosquitto_base_msg *message)
     own->refused = message->qos > 0 && own->pressure.state == PRESSURE_REFUSING;
     if (memory_used(memory) >= memory->budget.last_bytes &&
         !(memory_has_reserve(memory) && filters_match(&publisher->lanes->sched->options.rules.urgent, message->topic)))
-        own->refused |= (message->qos > 0 && pressure_gives_way(&own->pressure)) || would_stay(publisher, message);
+        own->refused |= (message->qos > 0 && pressure_gives_way(&own->pressure)) || would_stay(message);
     if (!own->refused)
         return true;
     if (message->qos == 0) {
@@ -203,7 +202,8 @@ static bool blocker_still_blocks(const struct memory *memory, const struct memor
 {
     uint64_t mark =
         own->pressure.causes & CAUSE_LARGE_BACKLOG ? memory->budget.full_bytes : memory->budget.full_for_small_bytes;
-    bool pauses = !memory->cannot_spill || (own->blocker->online && memory->options.overflow == OVERFLOW_PAUSE);
+    bool pauses =
+        !memory->cannot_spill || (backlog_is_taken(own->blocker) && memory->options.overflow == OVERFLOW_PAUSE);
     return pauses && memory_used(memory) >= mark && backlog_is_behind(own->blocker);
 }
 

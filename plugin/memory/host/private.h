@@ -22,6 +22,8 @@ void resizing_shrink(struct memory *memory);
 uint64_t backlog_entry_bytes(uint64_t count);
 /* Whether it holds more than its share of the little that is set aside for sessions that keep up. */
 bool backlog_is_behind(const struct session *session);
+/* Whether waiting for it makes room. One that its quota holds back is as good as offline, perhaps for weeks. */
+bool backlog_is_taken(const struct session *session);
 bool backlog_any_online_is_behind(const struct lanes *lanes);
 /* Has the spool leave free what urgent messages have not used of their part. */
 void backlog_keep_room(struct memory *memory);

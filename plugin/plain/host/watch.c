@@ -1,5 +1,6 @@
 #include "plain/host/courier.h"
 #include "session/host/socket.h"
+#include "tariff/host/tariff.h"
 
 /* A refusal follows its message within some round trips and this. A closing for another cause follows the CONNACK. */
 #define PROMPT_CLOSING (2 * SECOND)
@@ -35,9 +36,26 @@ bool courier_may_try_suspect(struct courier *courier)
     return courier->outlet->lanes->now >= calm_at && courier->on_wire_count == 0;
 }
 
+/* Mosquitto resends what was in flight before anything else, so on a link that keeps breaking one long message could
+ * spend without end. MQTT leaves no way to take back a message at QoS 2 without doubling it. */
+static void recall_rationed(struct courier *courier)
+{
+    const struct tap *tap = courier->outlet->session->tap;
+    enum clearance ration = tap ? tap->ration : CLEAR_ALL;
+    bool any = false;
+    for (const struct copy *copy = courier->copies; copy; copy = copy->next) {
+        if (copy->parcel && copy->parcel->qos == 2)
+            return;
+        any |= copy->parcel && !copy->urgent && ration >= (copy->bulk ? CLEAR_LIVE : CLEAR_URGENT);
+    }
+    if (any)
+        courier_recall(courier, NULL, NULL);
+}
+
 void courier_connected(struct courier *courier)
 {
     struct socket_state state;
+    recall_rationed(courier);
     courier->connected_at = courier->heard_at = lanes_read_clock(courier->outlet->lanes);
     courier->socket_round_trip = socket_read_state(socket_of(courier), &state) ? state.round_trip : 0;
     pacer_connect(&courier->pacer);

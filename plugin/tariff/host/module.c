@@ -82,9 +82,55 @@ static bool on_send(struct session *session)
     return false;
 }
 
+struct roll_call {
+    const struct text_list *lines;
+    bool *answered;       /* For each line */
+    const char *left_out; /* A connection that has none */
+};
+
+static int call_connection(const struct mosquitto *client, void *userdata)
+{
+    struct roll_call *call = userdata;
+    struct mosquitto_client_terms about;
+    mosquitto_client_terms(client, &about);
+    bool has_line = !about.bridge_name;
+    for (size_t i = 0; about.bridge_name && i < call->lines->count; i++) {
+        const char *line = call->lines->items[i];
+        if (tariff_line_names(line, about.bridge_name) || tariff_line_names(line, "*"))
+            has_line = call->answered[i] = true;
+    }
+    if (!has_line)
+        call->left_out = about.bridge_name;
+    return MOSQ_ERR_SUCCESS;
+}
+
+/* Any name could be a client's id, so a misspelt one cannot be refused. But it would show only on the bill. */
+static void check_names(const char *option, const struct text_list *lines)
+{
+    struct roll_call call = {lines, .answered = lines->count ? calloc(lines->count, sizeof(bool)) : NULL};
+    if (!call.answered)
+        return;
+    mosquitto_apply_on_all_clients(call_connection, &call);
+    size_t i = 0;
+    while (i < lines->count && call.answered[i])
+        i++;
+    if (call.left_out && i < lines->count)
+        lanes_log(MOSQ_LOG_WARNING,
+                  "Bridge %s has no %s. \"%.*s\" names no connection, so it is taken for a client id.", call.left_out,
+                  option, (int)tariff_name_bytes(lines->items[i]), lines->items[i]);
+    free(call.answered);
+}
+
+static void check_all_names(const struct lanes *lanes)
+{
+    check_names("bridge_rate", &lanes->tariff->options.rates);
+    check_names("bridge_quota", &lanes->tariff->options.quotas);
+}
+
 static bool turn(struct lanes *lanes)
 {
-    lanes->tariff->turn++;
+    if (lanes->tariff->turn++ == 0)
+        check_all_names(lanes);
     quotas_collect(lanes->tariff);
     return false;
 }
@@ -109,6 +155,7 @@ static void reconfigured(struct lanes *lanes)
     for (struct session *session = lanes->sessions; session; session = session->next)
         if (session->online && !session->tap)
             meter(session, session->outlet != NULL);
+    check_all_names(lanes);
 }
 
 static int start(struct lanes *lanes)
