@@ -12,6 +12,8 @@
 #define FLOW_BYTES (sizeof(struct flow) + 64)
 /* A stream holds a file open. */
 #define STREAM_BYTES (32 << 10)
+/* Other keys begin to share while there is room for the shared flows, and for so many urgent ones. */
+#define KEPT_FLOWS 64
 #define OWN_FLOWS (FLOW_NUMBERS - SHARED_FLOWS)
 
 void flow_enlist(struct flow_link *link, struct flow_link **list, bool front)
@@ -41,6 +43,13 @@ struct flow *flow_find(const struct outbox *outbox, uint64_t key)
 bool flow_is_shared(const struct flow *flow)
 {
     return flow->number >= OWN_FLOWS;
+}
+
+struct flow *flow_to_join(const struct outbox *outbox, uint64_t key, bool urgent)
+{
+    struct flow *flow = flow_find(outbox, key);
+    return flow && urgent && flow_is_shared(flow) && !flow->vital && flow->first_id > outbox->reclassed_id ? NULL
+                                                                                                           : flow;
 }
 
 static bool reserve_number(struct outbox *outbox, uint32_t number)
@@ -101,13 +110,17 @@ static uint32_t take_number(struct outbox *outbox)
     return OWN_FLOWS;
 }
 
-struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id)
+struct flow *flow_for(struct outbox *outbox, uint64_t key, bool urgent, uint64_t first_id)
 {
-    struct flow *flow = flow_find(outbox, key);
+    struct flow *flow = flow_to_join(outbox, key, urgent);
     if (flow)
         return flow;
-    bool own = HASH_COUNT(outbox->flows) < SHARED_FLOWS || purse_can_pay(outbox->purse, FLOW_BYTES);
+    size_t count = HASH_COUNT(outbox->flows), kept = urgent ? 0 : KEPT_FLOWS + SHARED_FLOWS;
+    bool own =
+        count < SHARED_FLOWS || (count + kept < FLOW_NUMBERS && purse_can_pay(outbox->purse, (1 + kept) * FLOW_BYTES));
     uint32_t number = own ? take_number(outbox) : OWN_FLOWS;
+    if (number == OWN_FLOWS && (flow = flow_find(outbox, key)))
+        return flow;
     if (number == OWN_FLOWS)
         number += (uint32_t)(key %= SHARED_FLOWS);
     flow = create(outbox, number, key);

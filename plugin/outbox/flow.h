@@ -12,7 +12,9 @@
 
 /* Each returns NULL if there is none, or no memory for one. */
 struct flow *flow_find(const struct outbox *outbox, uint64_t key);
-struct flow *flow_for(struct outbox *outbox, uint64_t key, uint64_t first_id);
+/* The same, but an urgent key keeps out of a shared flow that cannot hold earlier messages of it. */
+struct flow *flow_to_join(const struct outbox *outbox, uint64_t key, bool urgent);
+struct flow *flow_for(struct outbox *outbox, uint64_t key, bool urgent, uint64_t first_id);
 struct flow *flow_restore(struct outbox *outbox, uint32_t number, uint64_t key);
 /* Whether it also carries other keys, because the numbers ran out. */
 bool flow_is_shared(const struct flow *flow);

@@ -42,6 +42,7 @@ bool outbox_restore(struct outbox *outbox, uint32_t number, uint64_t key, struct
         return false;
     flow->shelved = shelved;
     flow->last_id = last_id;
+    outbox->reclassed_id = most(outbox->reclassed_id, last_id);
     flow->authors = *authors;
     flow_note_expiry(outbox, flow, EXPIRY_UNKNOWN);
     gain(&outbox->all, shelved);
@@ -128,7 +129,7 @@ int64_t outbox_add(struct outbox *outbox, struct parcel *parcel, const struct ar
 {
     if (outbox->waiting[FLOW_LIVE].bytes > outbox->live_bytes)
         clear_live_lane(outbox);
-    struct flow *flow = flow_for(outbox, choose_key(outbox, arrival), parcel->id);
+    struct flow *flow = flow_for(outbox, choose_key(outbox, arrival), arrival->urgent, parcel->id);
     if (!flow)
         return -1;
     flow_set_kind(outbox, flow, arrival, flow->last_id == 0);

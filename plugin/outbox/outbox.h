@@ -101,6 +101,7 @@ struct outbox {
     struct purse *purse;            /* For the flows */
     size_t live_flow_bytes;         /* A flow with more than this waiting is a backlog */
     size_t live_bytes;              /* And so are all live flows, when together they have more than this */
+    uint64_t reclassed_id;          /* Messages up to this one may have come under other `urgent` filters */
 
     struct flow *flows; /* By key */
     struct flow **numbered;

@@ -85,7 +85,7 @@ static struct flow *next_to_give(struct outbox *outbox, const struct arrival *ar
 
 bool outbox_make_way(struct outbox *outbox, const struct arrival *arrival, uint64_t bytes)
 {
-    struct flow *flow = flow_find(outbox, arrival->key);
+    struct flow *flow = flow_to_join(outbox, arrival->key, arrival->urgent);
     if (flow)
         flow_set_kind(outbox, flow, arrival, false);
     uint64_t available_bytes = arrival->vital ? outbox->all.bytes : outbox->expendable_bytes;

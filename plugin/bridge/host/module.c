@@ -175,12 +175,22 @@ static void on_ended(struct session *session)
             room_forget(bridge, session);
 }
 
+static void reconfigured(struct lanes *lanes)
+{
+    const struct class_rules *rules = &lanes->sched->options.rules;
+    if (!options_changed(&lanes->options, &rules->urgent))
+        return;
+    for (struct outlet *each = lanes->outlets->by_id; each; each = each->by_id.next)
+        each->keeper.outbox.reclassed_id = journal_new_id(lanes->scribe->journal);
+}
+
 const struct module bridge_module = {
     .state = SLOT(lanes, bridges),
     .part = SLOT(session, bridge),
     .options = bridge_options,
     .start = start,
     .stop = stop,
+    .reconfigured = reconfigured,
     .committed = on_committed,
     .last_save = hand_back_all,
     .began = on_began,

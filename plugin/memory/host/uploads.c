@@ -71,6 +71,17 @@ static bool is_crowded_out(const struct upload *upload)
            memory->budget.budget_bytes / 8 * (upload->buffer ? BUFFER_EIGHTHS : HEAP_EIGHTHS);
 }
 
+/* Its topic is not known yet. Those who have filled memory are paused, so another's packet may well be urgent. */
+static uint64_t limit_for(const struct upload *upload)
+{
+    const struct memory *memory = upload->memory;
+    const struct budget *budget = &memory->budget;
+    bool may_be_urgent = memory->lanes->sched->options.rules.urgent.count && memory->cannot_spill &&
+                         upload->length <= budget->heap_packet_bytes &&
+                         !pressure_withholds_acks(&upload->publisher->memory->pressure);
+    return memory_intake_limit(memory) + (may_be_urgent ? (budget->last_bytes - budget->ceiling_bytes) / 2 : 0);
+}
+
 static bool may_go_on(struct upload *upload)
 {
     struct memory *memory = upload->memory;
@@ -80,8 +91,8 @@ static bool may_go_on(struct upload *upload)
         return true;
     if (is_crowded_out(upload))
         return false;
-    return upload->buffer ? has_room(memory, upload->buffer, memory_intake_limit(memory))
-                          : memory_used(memory) - upload->partial_bytes < memory_intake_limit(memory);
+    return upload->buffer ? has_room(memory, upload->buffer, limit_for(upload))
+                          : memory_used(memory) - upload->partial_bytes < limit_for(upload);
 }
 
 static void set_partial_bytes(struct upload *upload, uint32_t bytes)
