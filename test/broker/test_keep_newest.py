@@ -49,10 +49,14 @@ def test_a_full_spool_gives_up_the_oldest(start_broker, tmp_path, spool_limit, c
     broker = start_broker(UNLIMITED, **options)
     publisher = offline(broker)
     publish_all(publisher, numbers(20), "m/log")
-    publish_all(publisher, numbers(count, size), "m/new")
-    messages = drain(broker, publisher)
+    sent = numbers(count, size)
+    publish_all(publisher, sent, "m/new")
+    # A message to mark the end would itself make one give way.
+    client, messages = broker.connect("sub", clean=False), []
+    while not messages or messages[-1].payload != sent[-1]:
+        messages.append(client.receive())
     assert on("m/log", messages) == numbers(20)
-    assert_newest(on("m/new", messages), numbers(count, size), least_count)
+    assert_newest(on("m/new", messages), sent, least_count)
 
 
 def test_a_stalled_subscriber_loses_its_oldest_and_pauses_nobody(start_broker):
