@@ -300,7 +300,7 @@ def test_an_expired_backlog_gives_its_disk_back(make_broker, tmp_path):
     for number in range(80):
         publisher.publish("m/a", bytes(100_000), properties={"MessageExpiryInterval": 1} if number % 20 else None)
     wait_until(lambda: disk_bytes(tmp_path) < 1_000_000, "the disk to be given back")
-    assert (figure(edge, "backlog_messages"), figure(edge, "discarded")) == (3, 57)
+    assert (figure(edge, "backlog_messages"), figure(edge, "discarded")) == (4, 76)
 
 
 def test_one_copy_serves_100_offline_bridges(start_broker, tmp_path):
