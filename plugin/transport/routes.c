@@ -74,7 +74,7 @@ void routes_answered(struct routes *routes, enum packet_type type, uint16_t id)
 
 static void remove_route(struct routes *routes, struct route *route)
 {
-    DL_DELETE(routes->subscriptions, route);
+    DL_DELETE(routes->subscriptions, route); // NOLINT(clang-analyzer-core.NullDereference): utlist
     quic_release(routes->account, QUIC_STATE, route);
     routes->subscription_count--;
     routes->changes++;

@@ -147,8 +147,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         make_certificate();
     bool undisturbed = size == 0;
     uint64_t budget_bytes = undisturbed || data[0] > 200 ? 1 << 24 : (uint64_t)data[0] * 2048;
-    struct quic_context ours = {{.budget_bytes = budget_bytes}, ignore_wake};
-    struct quic_context theirs = {{.budget_bytes = 1 << 24}, ignore_wake};
+    struct quic_context ours = {.pool.budget_bytes = budget_bytes, .wake = ignore_wake};
+    struct quic_context theirs = {.pool.budget_bytes = 1 << 24, .wake = ignore_wake};
     ngtcp2_sockaddr_union near = {.in = {.sin_family = NGTCP2_AF_INET, .sin_port = 1}},
                           far = {.in = {.sin_family = NGTCP2_AF_INET, .sin_port = 2}};
     struct trial trial = {

@@ -41,7 +41,8 @@ class QuicPeer:
         host: str = "127.0.0.1",
         **settings: Any,
     ) -> None:
-        usual = {"alpn_protocols": ["mqtt"], "server_name": "localhost", "max_stream_data": HELD_WINDOW_BYTES}
+        usual: dict[str, Any] = {"alpn_protocols": ["mqtt"], "server_name": "localhost"}
+        usual["max_stream_data"] = HELD_WINDOW_BYTES
         configuration = QuicConfiguration(**usual | settings, cafile=str(cafile))
         if identity:
             configuration.load_cert_chain(*identity)
