@@ -11,7 +11,7 @@ import pytest
 from aioquic.asyncio import serve
 from aioquic.quic.configuration import QuicConfiguration
 
-from broker.bridging import AGREED, connection, wait_settled
+from broker.bridging import AGREED, connection, figure, wait_settled
 from broker.harness import Will, wait_until
 from broker.harness.broker import make_certificate
 from broker.quic_path import Path
@@ -110,7 +110,7 @@ def test_tls_is_resumed_after_a_cut(start_broker, cloud, path):
     edge = start_broker(quic_connection(cloud, path.port, "topic m/# out 1"))
     subscriber = subscriber_of(cloud)
     crosses(edge, subscriber)
-    cloud.connect("up", clean_start=False).disconnect()
+    cloud.connect("up").disconnect()
     edge.wait_log(f"{BY_QUIC}, and has resumed its TLS session")
     crosses(edge, subscriber, noise(1_000_000))
 
@@ -148,6 +148,17 @@ def test_a_far_end_with_no_quic_is_reached_by_tcp_without_a_pause(make_broker, s
     edge.wait_log(AGREED)
 
 
+def test_a_far_end_with_only_quic_is_found_again_after_it_is_killed(make_broker, start_broker):
+    cloud = listen(make_broker(), kinds=["quic"])
+    edge = start_broker(quic_connection(cloud, cloud.quic_port, "topic m/# out 1").replace("127.0.0.1", "localhost"))
+    edge.wait_log(BY_QUIC)
+    cloud.kill()
+    edge.connect().publish("m/a", b"waited", 1, retain=True)
+    edge.wait_log("Connecting bridge", count=len(edge.log_lines("Connecting bridge")) + 2)
+    cloud.start()
+    assert subscriber_of(cloud).receive().payload == b"waited"
+
+
 def test_a_certificate_that_does_not_verify_is_named_and_nothing_is_sent(start_broker, cloud, tmp_path):
     cloud.cafile, _ = make_certificate(tmp_path)
     edge = start_broker(quic_connection(cloud, cloud.quic_port, "topic m/# out 1"))
@@ -170,6 +181,15 @@ def test_a_client_certificate_names_the_bridge(make_broker, start_broker, tmp_pa
     own = (f"bridge_certfile {certificate}", f"bridge_keyfile {key}")
     start_broker(quic_connection(cloud, cloud.quic_port, *own, "topic m/# out 1"))
     cloud.wait_log(" as up .*u'localhost'")
+
+
+def test_a_quota_counts_the_bytes_of_udp(make_broker, cloud, path):
+    edge = make_broker(quic_connection(cloud, path.port, "topic m/# out 1"), bridge_quota="up 1GB/day")
+    watched = Watched(edge)
+    crosses(edge, subscriber_of(cloud), noise(500_000))
+    wait_settled(watched)
+    assert figure(watched, "quic") == 1
+    wait_until(lambda: 0.98 < figure(watched, "quota_used_bytes") / path.ip_bytes < 1.02, "the count to match")
 
 
 class PlainFarEnd:

@@ -236,7 +236,7 @@ static int prepare(struct dial_line *line, const struct mosquitto_endpoint *endp
     if (endpoint->bind_address && !resolve(endpoint, endpoint->bind_address, 0, 0, &line->from, 1))
         return MOSQ_ERR_EAI;
     unsigned count =
-        resolve(endpoint, line->host, line->port, line->from.sa.sa_family, line->addresses, LINE_ADDRESSES);
+        resolve(endpoint, endpoint->host, line->port, line->from.sa.sa_family, line->addresses, LINE_ADDRESSES);
     if (count == 0)
         return MOSQ_ERR_EAI;
     line->address_count = count;
