@@ -7,12 +7,15 @@
 #define MOST_WINDOW_BYTES (64 << 20)
 #define GUESSED_ROUND_TRIP (100 * MILLISECOND)
 /* On a short link, a round of one round trip would measure the two machines' schedulers, or the jitter. */
-#define SHORTEST_ROUND (10 * MILLISECOND)
+#define SHORTEST_ROUND (30 * MILLISECOND)
 
 /* The queue that is aimed at: enough to outlast a late timer, and to be measured on a long link. */
 #define AIM_LEAST (4 * MILLISECOND)
 #define AIM_PER_ROUND_TRIP 0.03
 #define AIM_PER_JITTER 0.5
+/* A small window has too few samples to tell jitter from a queue, and could otherwise shrink for good. */
+#define FEW_PACKETS 40
+#define AIM_FOR_FEW 0.5
 /* The share of the error that one round corrects. Its effect is seen two rounds later, so more would swing. */
 #define CORRECTION 0.35
 /* A small window grows by a larger share than a large one, which evens out the senders on a link. */
@@ -23,7 +26,12 @@
 #define LARGEST_STEP 0.25
 /* The window never grows past this many times what the link has delivered, whatever the losses seem to be. */
 #define MOST_OVER_DELIVERED 1.5
-#define START_GROWTH 1.25     /* Less in a round means that the link is full, as in BBR */
+/* The queue shows a round late, and doubling would by then have filled most buffers. So a larger window grows by half.
+ */
+#define DOUBLING_PACKETS 40
+#define ACK_DELAY (30 * MILLISECOND) /* The usual limit, with a late timer */
+#define START_GAIN 0.55
+#define START_GROWTH 1.2      /* Less in a round means that the link is full */
 #define START_JITTER_ROUNDS 3 /* Too small to make a queue */
 #define START_FLAT_ROUNDS 2
 #define YIELD_UNTIL 1.1 /* Of the window that met a loss */
@@ -41,6 +49,7 @@
 /* Our own queue is gone three rounds after we retreat. */
 #define CONTESTED_ROUNDS 4
 #define CONTESTED_SHARE 0.7
+#define NEWCOMER_ROUNDS 40
 #define BEST_WINDOW_KEPT 0.995 /* In each round */
 
 static double packets(const struct congestion *congestion, double count)
@@ -59,6 +68,7 @@ void congestion_init(struct congestion *congestion, size_t packet_bytes, duratio
 {
     *congestion =
         (struct congestion){.packet_bytes = packet_bytes, .calendar_offset = calendar_offset, .round.began_at = now};
+    congestion->is_starting = true;
     congestion->window_bytes = packets(congestion, FIRST_WINDOW_PACKETS);
 }
 
@@ -70,12 +80,15 @@ static void start_again(struct congestion *congestion, double window_bytes, inst
     congestion->smoothed = old.smoothed;
     congestion->jitter = old.jitter;
     congestion->losses.gentle = old.losses.gentle;
+    congestion->losses.all = old.losses.all;
     losses_answered(&congestion->losses, now);
 }
 
 void congestion_moved(struct congestion *congestion, instant_t now)
 {
+    double known_bytes = congestion->is_starting ? congestion->known_bytes : congestion->window_bytes;
     start_again(congestion, congestion->window_bytes / 2, now);
+    congestion->known_bytes = known_bytes;
 }
 
 void congestion_cut_off(struct congestion *congestion, instant_t now)
@@ -93,7 +106,9 @@ static double best_delivered_per_s(const struct congestion *congestion)
 
 static duration_t usual_aim(const struct congestion *congestion)
 {
-    duration_t queue = later(AIM_LEAST, (duration_t)(AIM_PER_ROUND_TRIP * (double)congestion->bare));
+    double few = fmax(0, 1 - congestion->window_bytes / packets(congestion, FEW_PACKETS));
+    double share = AIM_PER_ROUND_TRIP + AIM_FOR_FEW * few * few;
+    duration_t queue = later(AIM_LEAST, (duration_t)(share * (double)congestion->bare));
     return queue + (duration_t)(AIM_PER_JITTER * (double)congestion->jitter);
 }
 
@@ -105,13 +120,6 @@ static duration_t aim(const struct congestion *congestion)
 static double evening(const struct congestion *congestion)
 {
     return EVENING / sqrt(congestion->window_bytes / packets(congestion, 1));
-}
-
-/* A start holds its window as soon as a queue shows, for by the end of the round it would have doubled again. */
-static bool doubles(const struct congestion *congestion)
-{
-    return congestion->phase == CONGESTION_START &&
-           congestion->smoothed <= congestion->bare + 2 * usual_aim(congestion) + congestion->jitter;
 }
 
 static void set_window(struct congestion *congestion, double bytes)
@@ -136,8 +144,9 @@ void congestion_acked(struct congestion *congestion, size_t bytes, instant_t sen
 {
     congestion->round.acked_bytes += bytes;
     losses_acked(&congestion->losses, sent_at);
-    if (doubles(congestion) && congestion->round.busy)
-        set_window(congestion, congestion->window_bytes + (double)bytes);
+    double gain = congestion->window_bytes < packets(congestion, DOUBLING_PACKETS) ? 1 : START_GAIN;
+    if (congestion->phase == CONGESTION_START && congestion->round.busy)
+        set_window(congestion, congestion->window_bytes + gain * (double)bytes);
 }
 
 /* What is in flight when the link is full and has this queue. */
@@ -184,27 +193,55 @@ void congestion_lost(struct congestion *congestion, uint64_t number, instant_t s
 static void measure_jitter(struct congestion *congestion)
 {
     duration_t spread = congestion->round.longest - congestion->round.shortest;
-    if (congestion->phase == CONGESTION_START && congestion->round.busy)
-        congestion->jitter = later(congestion->jitter, spread);
-    else
-        congestion->jitter += (earlier(spread, 2 * congestion->jitter + AIM_LEAST) - congestion->jitter) / 8;
+    congestion->jitter += (earlier(spread, 2 * congestion->jitter + AIM_LEAST) - congestion->jitter) / 8;
 }
 
-static void end_start_round(struct congestion *congestion, duration_t queue, bool outdone, instant_t now)
+static void end_start_round(struct congestion *congestion, bool outdone, instant_t now)
 {
+    /* One late ack of a lone packet is no jitter. */
+    duration_t spread = congestion->round.longest - congestion->bare;
+    spread = spread > ACK_DELAY ? spread : 2 * (congestion->smoothed - congestion->bare);
     if (congestion->busy_rounds < START_JITTER_ROUNDS)
-        measure_jitter(congestion);
+        congestion->jitter = later(spread, congestion->round.busy ? congestion->jitter : congestion->jitter * 7 / 8);
     if (!congestion->round.busy)
         return;
     congestion->flat_rounds = outdone ? 0 : congestion->flat_rounds + 1;
     if (losses_overflow(&congestion->losses))
         note_depth(congestion);
-    else if (queue <= 2 * aim(congestion) && congestion->flat_rounds < START_FLAT_ROUNDS)
+    else if (congestion->flat_rounds < START_FLAT_ROUNDS)
         return;
+    congestion->is_starting = false;
     set_window(congestion, fmin(congestion->window_bytes, filling_bytes(congestion, aim(congestion))));
     losses_answered(&congestion->losses, now);
-    congestion->rival.reduced_at = now;
     ease(congestion, now);
+}
+
+/* By the end of the round the queue would be far longer, so a start eases off at its first sign. */
+static bool start_must_ease(const struct congestion *congestion)
+{
+    bool has_queue = congestion->smoothed > congestion->bare + usual_aim(congestion) + congestion->jitter / 2;
+    return congestion->round.busy &&
+           (has_queue || (congestion->known_bytes > 0 && congestion->window_bytes >= congestion->known_bytes));
+}
+
+/* The round in which it eased has shown whether that sign was true, and the link's rate. */
+static void judge_start(struct congestion *congestion, duration_t queue, instant_t now)
+{
+    congestion->is_starting = queue <= usual_aim(congestion) && congestion->known_bytes <= 0 &&
+                              congestion->flat_rounds++ < START_FLAT_ROUNDS && !losses_overflow(&congestion->losses);
+    if (congestion->is_starting) {
+        congestion->judged_per_s = best_delivered_per_s(congestion);
+        return;
+    }
+    /* Beside another sender a queue comes at once, but ours is not the whole of it while the rate still grows. */
+    double delivered_per_s = best_delivered_per_s(congestion);
+    congestion->is_starting = delivered_per_s > START_GROWTH * congestion->judged_per_s &&
+                              congestion->known_bytes <= 0 && !losses_overflow(&congestion->losses);
+    congestion->judged_per_s = delivered_per_s;
+    if (queue > usual_aim(congestion) || losses_overflow(&congestion->losses))
+        set_window(congestion, fmin(congestion->window_bytes, filling_bytes(congestion, aim(congestion))));
+    losses_answered(&congestion->losses, now);
+    congestion->rival.reduced_at = now;
 }
 
 static void note_contest(struct congestion *congestion, duration_t queue, bool too_long, instant_t now)
@@ -219,13 +256,15 @@ static void note_contest(struct congestion *congestion, duration_t queue, bool t
     congestion->floor = 0;
     congestion->ease_at = now;
     cubic_reduce(&congestion->rival, congestion->best_window_bytes / packets(congestion, 1) * CONTESTED_SHARE, now);
+    /* A newcomer has never had the link, so it must look for its share as TCP would. */
+    congestion->rival.in_slow_start = congestion->busy_rounds < NEWCOMER_ROUNDS;
 }
 
 static double next_step(struct congestion *congestion, duration_t queue)
 {
     duration_t wanted = aim(congestion);
     double step = CORRECTION * (double)(wanted - queue) / (double)later(congestion->round.shortest, SHORTEST_ROUND);
-    congestion->empty_rounds = queue <= wanted / 2 ? congestion->empty_rounds + 1 : 0;
+    congestion->empty_rounds = queue <= wanted ? congestion->empty_rounds + (queue <= wanted * 3 / 4) : 0;
     if (congestion->empty_rounds)
         step = fmax(step, FIRST_STEP * pow(STEP_GROWTH, fmin(congestion->empty_rounds - 1, 20)));
     return fmin(step, LARGEST_STEP) + evening(congestion);
@@ -298,18 +337,18 @@ static void end_round(struct congestion *congestion, instant_t now)
     duration_t elapsed = earlier(now - round->began_at, 3 * round->longest / 2 + shortest_round(congestion));
     double delivered_per_s = (double)(round->acked_bytes + 1) / to_seconds(elapsed);
     bool outdone = round->busy && delivered_per_s > START_GROWTH * best_delivered_per_s(congestion);
-    if (round->busy && congestion->phase != CONGESTION_LISTEN)
+    if (congestion->phase != CONGESTION_LISTEN && (round->busy || delivered_per_s > best_delivered_per_s(congestion)))
         congestion->delivered_per_s[congestion->busy_rounds++ % CONGESTION_HISTORY_ROUNDS] = delivered_per_s;
     bool had_room = outdone || (!round->busy && congestion->phase != CONGESTION_EASE);
     losses_end_round(&congestion->losses, had_room && queue <= 2 * usual_aim(congestion));
 
     /* A link that has slowed cannot wait for the easing to end. */
-    if ((congestion->phase == CONGESTION_EASE || congestion->phase == CONGESTION_REFILL) && round->busy &&
-        !congestion->contested && queue > congestion->bare / 2 + 2 * usual_aim(congestion))
+    if (!congestion->is_starting && (congestion->phase == CONGESTION_EASE || congestion->phase == CONGESTION_REFILL) &&
+        round->busy && !congestion->contested && queue > congestion->bare / 2 + 2 * usual_aim(congestion))
         follow_queue(congestion, queue, delivered_per_s, now);
     switch (congestion->phase) {
     case CONGESTION_START:
-        end_start_round(congestion, queue, outdone, now);
+        end_start_round(congestion, outdone, now);
         break;
     case CONGESTION_STEADY:
         measure_jitter(congestion);
@@ -319,12 +358,14 @@ static void end_round(struct congestion *congestion, instant_t now)
             follow_queue(congestion, queue, delivered_per_s, now);
         break;
     case CONGESTION_EASE:
+        if (congestion->is_starting)
+            judge_start(congestion, queue, now);
         losses_end_gentle(&congestion->losses, now);
         congestion->phase = CONGESTION_LISTEN;
         break;
     case CONGESTION_LISTEN:
         take_floor(congestion, now);
-        congestion->phase = CONGESTION_REFILL;
+        congestion->phase = congestion->is_starting ? CONGESTION_START : CONGESTION_REFILL;
         break;
     case CONGESTION_REFILL:
         congestion->phase = CONGESTION_STEADY;
@@ -343,7 +384,8 @@ void congestion_timed(struct congestion *congestion, duration_t round_trip, inst
     round->longest = later(round->longest, round_trip);
     if (now - round_trip >= round->began_at && now - round->began_at >= shortest_round(congestion))
         end_round(congestion, now);
-    if (congestion->phase == CONGESTION_STEADY && now >= congestion->ease_at) {
+    if (congestion->phase == CONGESTION_START ? start_must_ease(congestion)
+                                              : congestion->phase == CONGESTION_STEADY && now >= congestion->ease_at) {
         ease(congestion, now);
         begin_round(congestion, now);
     }
@@ -359,7 +401,7 @@ double congestion_pace_bytes_per_s(const struct congestion *congestion)
     duration_t round_trip = congestion->smoothed ? congestion->smoothed : GUESSED_ROUND_TRIP;
     double per_s = congestion->window_bytes / to_seconds(round_trip);
     if (congestion->phase != CONGESTION_EASE)
-        return per_s * (doubles(congestion) ? START_PACE : STEADY_PACE);
+        return per_s * (congestion->phase == CONGESTION_START ? START_PACE : STEADY_PACE);
     /* The longer the queue, the less is sent, so that one round always drains our share of it. */
     double unqueued = fmin(1, (double)(congestion->bare + aim(congestion)) / (double)round_trip);
     return EASE_PACE * unqueued * fmin(per_s, fmax(best_delivered_per_s(congestion), per_s / 4));

@@ -17,7 +17,7 @@
 
 /* What is heard in one round was sent in the round before. */
 enum congestion_phase {
-    CONGESTION_START,  /* The window doubles */
+    CONGESTION_START,  /* The window grows fast */
     CONGESTION_STEADY, /* It follows the queue */
     CONGESTION_EASE,   /* The pace is so low that our queue drains */
     CONGESTION_LISTEN, /* The acks of that come in */
@@ -52,8 +52,11 @@ struct congestion {
     unsigned empty_rounds; /* In a row, with no queue */
     unsigned long_rounds;  /* In a row, with too long a queue */
     double best_window_bytes;
-    bool contested; /* The window is no smaller than the rival's */
-    bool yielding;  /* And no larger */
+    double judged_per_s; /* What was delivered when the start last eased off */
+    double known_bytes;  /* The window before a move, which ends the start */
+    bool is_starting;    /* Also while a start eases off, to see whether it has filled the link */
+    bool contested;      /* The window is no smaller than the rival's */
+    bool yielding;       /* And no larger */
 
     struct losses losses;
     struct cubic rival;

@@ -1,4 +1,6 @@
 /* Puts our congestion controller in the place of ngtcp2's, whose interface has no way to supply one. */
+#include <string.h>
+
 #include "base/numbers.h"
 #include "congestion/congestion.h"
 #include "quic/internals.h"
@@ -11,18 +13,26 @@
 #define CATCH_UP_TIME (10 * MILLISECOND)
 /* Gives a share of one packet in 333. */
 #define LOSSY_ROUND_PACKETS 100
-#define HURRY_MAX_BYTES (8 * QUIC_PACKET_BYTES)
+/* In each round. */
+#define MOST_HURRIED_PACKETS 16
 
 struct control {
     ngtcp2_cc cc;
     struct congestion congestion;
+    instant_t hurried_round;
+    unsigned hurried_packets, owed_packets;
 };
 
 _Static_assert(sizeof(struct control) <= sizeof(ngtcp2_cc_bbr), "It lies in the union of ngtcp2's controllers");
 
+static struct control *control_of(ngtcp2_cc *cc)
+{
+    return (struct control *)(void *)cc;
+}
+
 static struct congestion *congestion_of(ngtcp2_cc *cc)
 {
-    return &((struct control *)(void *)cc)->congestion;
+    return &control_of(cc)->congestion;
 }
 
 static void apply(ngtcp2_cc *cc, ngtcp2_conn_stat *stat)
@@ -30,7 +40,8 @@ static void apply(ngtcp2_cc *cc, ngtcp2_conn_stat *stat)
     ngtcp2_conn *conn = container_of(cc, ngtcp2_conn, cc);
     double bytes_per_s = congestion_pace_bytes_per_s(congestion_of(cc));
     uint64_t quantum_bytes = (uint64_t)(bytes_per_s * to_seconds(QUANTUM_TIME));
-    stat->cwnd = congestion_window_bytes(congestion_of(cc));
+    uint64_t owed_bytes = (uint64_t)control_of(cc)->owed_packets * QUIC_PACKET_BYTES;
+    stat->cwnd = most(congestion_window_bytes(congestion_of(cc)), owed_bytes ? stat->bytes_in_flight + owed_bytes : 0);
     stat->pacing_interval_m = most((uint64_t)(1024.0 * NGTCP2_SECONDS / bytes_per_s), 1);
     stat->send_quantum = (size_t)least(most(quantum_bytes, 2 * QUIC_PACKET_BYTES), QUANTUM_MAX_BYTES);
     conn->tx.pacing.compensation = least(conn->tx.pacing.compensation, to_ngtcp2(CATCH_UP_TIME));
@@ -40,6 +51,10 @@ static void on_sent(ngtcp2_cc *cc, ngtcp2_conn_stat *stat, const ngtcp2_cc_pkt *
 {
     (void)packet;
     congestion_sent(congestion_of(cc), stat->bytes_in_flight);
+    if (control_of(cc)->owed_packets > 0) {
+        control_of(cc)->owed_packets--;
+        apply(cc, stat);
+    }
 }
 
 static void on_acked(ngtcp2_cc *cc, ngtcp2_conn_stat *stat, const ngtcp2_cc_pkt *packet, ngtcp2_tstamp now)
@@ -76,7 +91,7 @@ static void on_new_path(ngtcp2_cc *cc, ngtcp2_conn_stat *stat, ngtcp2_tstamp now
 void quic_control_install(struct quic_connection *connection)
 {
     ngtcp2_conn *conn = connection->conn;
-    conn->cc = (ngtcp2_cc){
+    const ngtcp2_cc cc = {
         .log = conn->cc.log,
         .on_pkt_sent = on_sent,
         .on_pkt_acked = on_acked,
@@ -85,6 +100,7 @@ void quic_control_install(struct quic_connection *connection)
         .on_persistent_congestion = on_cut_off,
         .reset = on_new_path,
     };
+    memcpy(&conn->bbr, &(struct control){.cc = cc}, sizeof(struct control));
     congestion_init(congestion_of(&conn->cc), QUIC_PACKET_BYTES, connection->context->calendar_offset, connection->now);
     apply(&conn->cc, &conn->cstat);
 }
@@ -92,8 +108,14 @@ void quic_control_install(struct quic_connection *connection)
 void quic_connection_hurry(struct quic_connection *connection, size_t bytes)
 {
     ngtcp2_conn *conn = connection->conn;
-    uint64_t most_bytes = congestion_window_bytes(congestion_of(&conn->cc)) + HURRY_MAX_BYTES;
-    conn->cstat.cwnd = least(most(conn->cstat.cwnd, conn->cstat.bytes_in_flight + bytes), most_bytes);
+    struct control *control = control_of(&conn->cc);
+    if (control->hurried_round != control->congestion.round.began_at)
+        control->hurried_packets = 0;
+    control->hurried_round = control->congestion.round.began_at;
+    unsigned packets = (unsigned)least(bytes / QUIC_PACKET_BYTES + 1, MOST_HURRIED_PACKETS - control->hurried_packets);
+    control->hurried_packets += packets;
+    control->owed_packets = (unsigned)least(control->owed_packets + packets, MOST_HURRIED_PACKETS);
+    apply(&conn->cc, &conn->cstat);
 }
 
 bool quic_connection_is_lossy(const struct quic_connection *connection)
