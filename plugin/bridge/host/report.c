@@ -163,7 +163,7 @@ static instant_t follow_drain(struct bridge *bridge)
 {
     struct drain *drain = &bridge->drain;
     instant_t now = bridge->outlet.lanes->now;
-    if (!bridge->outlet.keeper.outbox.online || bridge->pauses.count)
+    if (!bridge->outlet.keeper.outbox.online || bridge->pauses.count || bridge->outlet.session->rationed)
         return NEVER;
     if (!drain->began_at && !has_backlog(bridge))
         return NEVER;
