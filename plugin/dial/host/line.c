@@ -317,8 +317,9 @@ static int on_start(struct lanes *lanes)
 
 static void on_stop(struct lanes *lanes)
 {
-    while (lanes->dialler->lines)
-        line_free(lanes->dialler->lines);
+    struct dial_line *line, *next;
+    LL_FOREACH_SAFE (lanes->dialler->lines, line, next)
+        line_free(line);
     calls_close_all(lanes->dialler);
 }
 
