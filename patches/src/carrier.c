@@ -6,6 +6,7 @@
 #include "config.h"
 
 #include <string.h>
+#include <utlist.h>
 
 #include "mosquitto_broker_internal.h"
 #include "mosquitto/mqtt_protocol.h"
@@ -135,14 +136,15 @@ BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struc
 {
 	struct mosquitto__base_msg *base_msg;
 	char *source_id;
-	int rc = mosquitto_acl_check(client, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, msg->properties, MOSQ_ACL_READ);
+	int rc = msg->topic ? mosquitto_acl_check(client, msg->topic, msg->payloadlen, msg->payload, msg->qos, msg->retain, msg->properties, MOSQ_ACL_READ)
+			: client->max_qos < 2 ? MOSQ_ERR_NOT_SUPPORTED : MOSQ_ERR_SUCCESS;
 
 	if(rc || !(base_msg = mosquitto_calloc(1, sizeof(struct mosquitto__base_msg)))){
 		return rc ? rc : MOSQ_ERR_NOMEM;
 	}
 	base_msg->data.qos = msg->qos;
 	base_msg->data.source_mid = 1;
-	if(!(base_msg->data.topic = mosquitto_strdup(msg->topic)) || relay__copy_content(&base_msg->data, msg)){
+	if(!(base_msg->data.topic = mosquitto_strdup(msg->topic ? msg->topic : CARRIER_RECEIPT)) || relay__copy_content(&base_msg->data, msg)){
 		db__msg_store_free(base_msg);
 		return MOSQ_ERR_NOMEM;
 	}else if(db__message_store(NULL, base_msg, NULL, mosq_mo_broker)){
@@ -153,12 +155,26 @@ BROKER_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struc
 		base_msg->data.source_id = source_id;
 	}
 	db__msg_store_ref_inc(base_msg);
-	rc = db__message_insert_outgoing(client, 0, msg->qos ? mosquitto__mid_generate(client) : 0, msg->qos, msg->retain, base_msg, 0, true, !client->delivery.filling || msg->qos == 2);
-	if(client->delivery.filling && client->msgs_out.queued && DELIVERY_FOLLOWED(client->msgs_out.queued->prev)){
+	rc = db__message_insert_outgoing(client, 0, msg->qos && !msg->source_mid ? mosquitto__mid_generate(client) : msg->source_mid,
+			msg->qos, msg->retain, base_msg, 0, true, !client->delivery.filling || msg->qos == 2);
+	if(client->delivery.filling && client->msgs_out.queued && client->msgs_out.queued->prev->base_msg == base_msg && DELIVERY_FOLLOWED(client->msgs_out.queued->prev)){
+		client->msgs_out.queued->prev->data.state = msg->topic ? mosq_ms_queued : mosq_ms_resend_pubrel;
 		rc = delivery__send(client, client->msgs_out.queued->prev);
 	}
 	db__msg_store_ref_dec(&base_msg);
 	return rc == MOSQ_ERR_NOMEM ? rc : MOSQ_ERR_SUCCESS;
+}
+
+
+BROKER_EXPORT void mosquitto_client_drop_taken(struct mosquitto *client)
+{
+	struct mosquitto__client_msg *client_msg, *tmp;
+
+	DL_FOREACH_SAFE(client->msgs_out.queued, client_msg, tmp){
+		if(DELIVERY_FOLLOWED(client_msg)){
+			mosquitto_entry_drop(client, DELIVERY_ENTRY(client_msg));
+		}
+	}
 }
 
 

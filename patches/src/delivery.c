@@ -136,6 +136,9 @@ int delivery__connected(struct mosquitto *context)
 	}
 	DL_FOREACH(context->msgs_out.inflight, client_msg){
 		DELIVERY_ON_WIRE(client_msg) = false;
+		if(d->session_lost && DELIVERY_FOLLOWED(client_msg)){
+			client_msg->data.state = mosq_ms_queued; /* What waited for its PUBREL has gone with that session. */
+		}
 	}
 	d->resend = context->msgs_out.inflight;
 	d->unacked = d->direct_mid = d->free_mid_count = 0;
@@ -190,6 +193,12 @@ void delivery__shutdown(void)
 		return;
 	}
 	delivery__turn();
+	if(db.courier && db.courier->stopping(db.scheduler_userdata)){
+		for(struct mosquitto__callback *cb = db.config->security_options.plugin_callbacks.tick; cb; cb = cb->next){
+			cb->data.next_tick.tv_sec = 0;
+		}
+		plugin__handle_tick();
+	}
 	/* A broker with no scheduler restores in stored order, so the messages
 	 * that wait must be stored after any that overtook them. */
 	HASH_ITER(hh_id, db.contexts_by_id, context, tmp){
@@ -229,7 +238,7 @@ static bool admit(struct mosquitto *context, struct mosquitto__client_msg *clien
 	if(DELIVERY_FOLLOWED(client_msg)){
 		return true;
 	}else if(db.carrier && (!info->restored || db.courier) && session_of(context) && carrier__take(context, info)){
-		return false;
+		return (DELIVERY_FOLLOWED(client_msg) = info->restored && context->is_persisted);
 	}
 	if(session_of(context) == NULL || !db.scheduler->admit(context->delivery.session, DELIVERY_ENTRY(client_msg), info)){
 		delivery__count_dropped(context);

@@ -282,7 +282,7 @@ int delivery__fill(struct mosquitto *context, bool *more)
 			}
 			if(verdict == 0){
 				break;
-			}else if(verdict < 0 && client_msg->data.state != mosq_ms_resend_pubrel){
+			}else if(verdict < (client_msg->data.state == mosq_ms_resend_pubrel ? -1 : 0)){
 				delivery__removed(context, client_msg, MOSQ_ENTRY_DROPPED);
 				db__message_remove_inflight(context, &context->msgs_out, client_msg);
 				continue;

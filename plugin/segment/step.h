@@ -34,6 +34,7 @@ enum journal_fact_kind {
 enum journal_bridge_flag {
     JOURNAL_ORDINARY = 0x01,
     JOURNAL_OUTGOING = 0x02,
+    JOURNAL_IDS_MAY_BE_HELD = 0x04,
 };
 
 /* The messages of a flow above `after_id`, up to and including `through_id`. */

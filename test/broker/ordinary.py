@@ -79,11 +79,15 @@ def site(make_broker: Any, start_broker: Any) -> Any:
 
 
 class ScriptedBroker:
-    """`greet` and `answer` return a reason code, or CLOSE; `answer` may also return IGNORE, and leave it to `ack`."""
+    """`greet`, `answer` and `release` return a reason code, or CLOSE. The last two may also return IGNORE.
+
+    As MQTT allows, a QoS 2 PUBLISH under a packet id that is still held is taken for a resend, whatever it says."""
 
     def __init__(self, **connack_properties: object) -> None:
         self.greet: Callable[[dict[str, Any]], int] = lambda properties: 0
         self.answer: Callable[[Message], int] = lambda message: 0
+        self.release: Callable[[int], int] = lambda packet_id: 0
+        self.held_ids: set[int] = set()
         self.connack_properties = connack_properties
         self.connects: list[dict[str, Any]] = []
         self.seen: queue.Queue[Message] = queue.Queue()
@@ -97,8 +101,10 @@ class ScriptedBroker:
         return [self.seen.get(timeout=PATIENCE_S) for _ in range(count)]
 
     def ack(self, message: Message, reason: int = 0) -> None:
-        if reason == 0:
+        if reason == 0 and not (message.qos == 2 and message.packet_id in self.held_ids):
             self.taken.append(message.payload)
+        if reason == 0 and message.qos == 2:
+            self.held_ids.add(message.packet_id)
         kind = PacketType.PUBACK if message.qos == 1 else PacketType.PUBREC
         self._send(Packet(kind, message.packet_id.to_bytes(2) + (bytes([reason]) if reason else b"")))
 
@@ -136,13 +142,17 @@ class ScriptedBroker:
         self.connects.append(decode_properties(version, PacketType.CONNECT, rest[4:])[0])
         if (reason := self.greet(self.connects[-1])) != CLOSE:
             properties = encode_properties(version, PacketType.CONNACK, self.connack_properties)
-            self._send(Packet(PacketType.CONNACK, bytes([0, reason]) + properties))
+            self._send(Packet(PacketType.CONNACK, bytes([bool(self.held_ids), reason]) + properties))
         while reason == 0:
             packet = self._read(stream)
             if packet.type == PacketType.PINGREQ:
                 self._send(Packet(PacketType.PINGRESP))
             elif packet.type == PacketType.PUBREL:
-                self._send(Packet(PacketType.PUBCOMP, packet.body[:2]))
+                answer = self.release(int.from_bytes(packet.body[:2]))
+                if answer == 0:
+                    self.held_ids.discard(int.from_bytes(packet.body[:2]))
+                    self._send(Packet(PacketType.PUBCOMP, packet.body[:2]))
+                reason = CLOSE if answer == CLOSE else 0
             elif packet.type == PacketType.PUBLISH:
                 message = decode_publish(version, packet)
                 answer = self.answer(message)

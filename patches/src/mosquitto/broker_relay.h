@@ -73,6 +73,7 @@ mosq_EXPORT const struct mosquitto_base_msg *mosquitto_client_retained(struct mo
 mosq_EXPORT uint32_t mosquitto_max_packet_size(void);
 
 #define MOSQ_CARRIER_VERSION 1
+#define MOSQ_COURIER_FIRST_MID 64512 /* A bridge leaves packet ids from here to the courier. */
 
 /* For a scheduler that keeps some sessions' messages itself, and sends them in
  * a form of its own. `userdata` and `session` are the scheduler's. */
@@ -98,12 +99,14 @@ struct mosquitto_courier {
 	 * in `next`, which is then sent at once, whatever the window; or for a restored
 	 * one that was `sent`. The scheduler hears nothing of such an entry. */
 	bool (*follow)(void *session, void *entry, const struct mosquitto_entry_info *info);
-	/* Return 1 to resend it now, 0 to wait, or -1 to drop it unless only its PUBREL is left. */
+	/* Return 1 to resend it now, 0 to wait, -1 to drop it unless only its PUBREL is left, or -2 to drop even that. */
 	int (*resend)(void *entry);
 	/* In place of `removed`. The reason code goes with an ack. */
 	void (*ended)(void *entry, enum mosquitto_entry_end end, uint8_t reason_code);
 	/* Each second, for each bridge that is not connected: how many messages wait? */
 	uint64_t (*waiting)(void *userdata, struct mosquitto *bridge);
+	/* A persistence plugin still hears of what is enqueued now. Return true to give it a tick, in which it commits. */
+	bool (*stopping)(void *userdata);
 };
 
 struct mosquitto_client_terms {
@@ -137,8 +140,11 @@ mosq_EXPORT void mosquitto_client_terms(const struct mosquitto *client, struct m
  * MOSQ_EVT_MESSAGE_OUT plugins, the mount point and remapping. Returns its
  * result, or MOSQ_ERR_ACL_DENIED. */
 mosq_EXPORT int mosquitto_client_outgoing(struct mosquitto *client, const struct mosquitto_base_msg *msg, MOSQ_FUNC_outgoing callback, void *userdata);
-/* Offer a copy of a message to this session alone, if its ACL allows. */
+/* Offer a copy of a message to this session alone, if its ACL allows. A `source_mid`
+ * is its packet id. With no topic, a courier sends only a PUBREL for that id. */
 mosq_EXPORT int mosquitto_client_enqueue(struct mosquitto *client, const struct mosquitto_base_msg *msg);
+/* What `take` took while a persistence plugin restored it stays in that plugin's store until this call. */
+mosq_EXPORT void mosquitto_client_drop_taken(struct mosquitto *client);
 /* Offer it the retained messages of all its subscriptions. */
 mosq_EXPORT void mosquitto_client_queue_retained(struct mosquitto *client);
 /* From `turn`, end the connection: with a DISCONNECT, or with 0 as timed out. */

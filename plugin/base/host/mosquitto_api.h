@@ -32,6 +32,7 @@
 #pragma weak mosquitto_carrier_register
 #pragma weak mosquitto_courier_register
 #pragma weak mosquitto_client_close
+#pragma weak mosquitto_client_drop_taken
 #pragma weak mosquitto_client_enqueue
 #pragma weak mosquitto_client_outgoing
 #pragma weak mosquitto_client_queue_retained

@@ -69,6 +69,10 @@ static uint64_t take(void *context, const struct mosquitto_entry_info *info, boo
     struct bridge *bridge = bridge_of(outlet);
     if (!outlet->keeper.outbox.flows)
         bridge->oldest = (struct oldest){calendar_ms(), outlet->added_bytes, .searching = bridge->oldest.searching};
+    if (info->qos == 2 && !bridge->courier.ids_may_be_held) {
+        bridge->courier.ids_may_be_held = true;
+        bridge_save(bridge);
+    }
     outlet_take(outlet, info, bridge->sender.unsettled_bytes + bridge->courier.taken_bytes);
     return most(outlet->keeper.outbox.all.messages, 1);
 }
@@ -93,7 +97,14 @@ static uint64_t waiting(void *lanes, struct mosquitto *client)
     return bridge_has_pause(bridge, "") ? 0 : bridge->outlet.keeper.outbox.all.messages;
 }
 
-static const struct mosquitto_courier courier = {follow, courier_resend, courier_ended, waiting};
+static bool stopping(void *context)
+{
+    struct lanes *lanes = context;
+    hand_back_all(lanes);
+    return lanes->bridges->options.hand_back != HAND_BACK_OFF;
+}
+
+static const struct mosquitto_courier courier = {follow, courier_resend, courier_ended, waiting, stopping};
 static const struct mosquitto_carrier carrier = {MOSQ_CARRIER_VERSION, connection_hello, take, outlet_route_early};
 
 static bool open_new_journal(struct lanes *lanes)
@@ -192,7 +203,6 @@ const struct module bridge_module = {
     .stop = stop,
     .reconfigured = reconfigured,
     .committed = on_committed,
-    .last_save = hand_back_all,
     .began = on_began,
     .connected = on_connected,
     .disconnected = connection_ends,

@@ -8,7 +8,8 @@
 void bridge_save(struct bridge *bridge)
 {
     struct outlet *outlet = &bridge->outlet;
-    uint64_t flags = (bridge->ordinary ? JOURNAL_ORDINARY : 0) | (bridge->outgoing ? JOURNAL_OUTGOING : 0);
+    uint64_t flags = (bridge->ordinary ? JOURNAL_ORDINARY : 0) | (bridge->outgoing ? JOURNAL_OUTGOING : 0) |
+                     (bridge->courier.ids_may_be_held ? JOURNAL_IDS_MAY_BE_HELD : 0);
     struct journal_step step = {JOURNAL_SET, JOURNAL_PROMPT,
                                 .fact = {0, JOURNAL_BRIDGE_FACT,
                                          .values = {bridge->stream, bridge->receiver.known->stream, bridge->far_run,
@@ -32,6 +33,7 @@ static bool found_bridge(struct lanes *lanes, const struct journal_fact *fact, c
     bridge->receiver.known->stream = values[1];
     bridge->far_run = values[2];
     bridge->outgoing = values[3] & JOURNAL_OUTGOING;
+    bridge->courier.ids_may_be_held = values[3] & JOURNAL_IDS_MAY_BE_HELD;
     bridge->outlet.seen_at_s = (int64_t)values[4];
     bridge->ordinary = values[3] & JOURNAL_ORDINARY;
     outlet_set_terms(&bridge->outlet, bridge->ordinary && !bridge->outgoing, (int64_t)values[5]);

@@ -18,15 +18,21 @@ static bool is_large(const struct courier *courier, const struct parcel *parcel)
     return parcel->body->bytes > courier->outlet->lanes->sched->options.rules.threshold_bytes;
 }
 
-static size_t free_places(const struct courier *courier, bool urgent)
+size_t courier_window(const struct courier *courier)
+{
+    struct mosquitto_queue_limits limits;
+    mosquitto_client_limits(courier->outlet->session->client, &limits);
+    return limits.max_inflight_messages ? least((size_t)limits.max_inflight_messages, WIDEST_WINDOW) : WIDEST_WINDOW;
+}
+
+size_t courier_free_places(const struct courier *courier, bool urgent)
 {
     struct session *session = courier->outlet->session;
     struct mosquitto_queue_limits limits;
     mosquitto_client_limits(session->client, &limits);
     if (limits.max_inflight_bytes && courier->taken_bytes >= limits.max_inflight_bytes && !urgent)
         return 0;
-    size_t window =
-        limits.max_inflight_messages ? least((size_t)limits.max_inflight_messages, WIDEST_WINDOW) : WIDEST_WINDOW;
+    size_t window = courier_window(courier);
     size_t kept = !urgent && session->lanes->sched->options.rules.urgent.count ? urgent_slots(window) : 0;
     /* Or a flood of urgent messages would leave the others no place at all. */
     kept -= least(kept, courier->urgent_count);
@@ -36,8 +42,9 @@ static size_t free_places(const struct courier *courier, bool urgent)
         mosquitto_client_protocol_version(session->client) == MQTT_PROTOCOL_V5)
         mosquitto_client_bridge_terms(session->client, &terms);
     window -= kept + terms.notifies;
+    /* Messages that the far end ignores must leave a place for one that it may take. */
     if (courier->narrowed_window && !urgent)
-        window = least(window, courier->narrowed_window + courier->urgent_count);
+        window = least(window, most(courier->narrowed_window, courier->ignored_count + 1) + courier->urgent_count);
     return window - least(window, courier->on_wire_count);
 }
 
@@ -84,11 +91,12 @@ static bool is_cleared(const struct courier *courier, enum flow_lane lane)
 
 static void find_candidates(struct courier *courier, struct parcel *next[FLOW_CLASSES])
 {
-    size_t places = free_places(courier, false);
+    size_t places = courier_free_places(courier, false);
     bool roomy = is_roomy(courier, places);
     for (enum flow_lane lane = 0; lane < FLOW_CLASSES; lane++) {
         struct parcel *parcel = is_cleared(courier, lane) ? next_in(courier, lane, roomy || lane != FLOW_BULK) : NULL;
-        bool has_place = parcel && (parcel->qos == 0 || (lane == FLOW_URGENT ? free_places(courier, true) : places));
+        bool has_place =
+            parcel && (parcel->qos == 0 || (lane == FLOW_URGENT ? courier_free_places(courier, true) : places));
         next[lane] = has_place && (lane != FLOW_BULK || roomy || link_has_room(courier)) ? parcel : NULL;
     }
     if (roomy && next[FLOW_LIVE] && next[FLOW_BULK])
@@ -107,6 +115,10 @@ static enum progress send_one(struct courier *courier, struct parcel *parcel, en
     struct suspicion suspicion = {0};
     if (courier_meet(courier, parcel))
         return WENT;
+    if (courier_release_ids(courier, parcel))
+        return WENT;
+    if (parcel->qos == 2 && !(courier->ids_are_released && courier_free_id(courier, parcel)))
+        return WAITS;
     enum treatment treatment =
         parcel->qos == 0 ? TREAT_AS_USUAL
                          : blame_judge(&courier->blame, likeness_of(parcel), courier->outlet->lanes->now, &suspicion);

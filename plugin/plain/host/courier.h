@@ -6,6 +6,7 @@
  *
  *   choose.c   what goes next
  *   flights.c  a copy in flight, and what its end means
+ *   ids.c      packet ids at QoS 2
  *   watch.c    a far end that closes the connection, or does not answer */
 #pragma once
 
@@ -19,14 +20,20 @@
 #define REFUSED_UNTRIED 2
 #define REFUSED_BY_SILENCE 3
 
+#define COURIER_IDS (UINT16_MAX + 1 - MOSQ_COURIER_FIRST_MID)
+/* The id of a copy that is only a PUBREL. */
+#define RELEASE_ID UINT64_MAX
+
 struct copy {
     struct courier *courier; /* NULL once that is gone */
     struct parcel *parcel;   /* NULL if it is unwanted, or is from an earlier run and has not been met yet */
     uint64_t id;
     bool unwanted, bulk, urgent;
     bool on_wire;          /* Of this connection */
-    uint8_t times_ignored; /* Connections on which only later ones were acknowledged */
-    instant_t passed_at;   /* When a later one was acknowledged, or 0 */
+    bool was_passed;       /* A later one has been acknowledged, on any connection */
+    uint8_t times_ignored; /* Connections that were given up while it was unanswered */
+    uint16_t packet_id;    /* At QoS 2; otherwise 0 */
+    instant_t passed_at;   /* When it was passed on this connection, or 0 */
     struct pacer_stamp stamp;
     struct suspicion suspicion;
     struct copy *prev, *next;
@@ -44,12 +51,20 @@ struct courier {
     struct copy *delivered; /* From an earlier run, and acknowledged before they were met */
     uint64_t last_restored_id;
     struct parcel *returned; /* They go back in the outbox once nothing is in flight */
-    size_t on_wire_count, bulk_count, urgent_count, taken_bytes;
+    size_t on_wire_count, bulk_count, urgent_count, ignored_count, taken_bytes;
+
+    uint8_t ids_in_use[COURIER_IDS / 8];
+    bool ids_may_be_held;  /* By the far end. The journal keeps this */
+    bool ids_are_released; /* On this connection */
+    unsigned failed_releases;
+    int address;       /* Of the last connection, counting from 1 */
+    uint64_t moved_id; /* The oldest message in flight when that last changed */
 
     struct pacer pacer;
     struct shares shares;
     size_t small_bulk_bytes; /* Since the last large message */
     struct blame blame;
+    bool holds_flows; /* That are blamed, and cannot be set aside */
     instant_t connected_at, heard_at, resting_until, wake_at;
     duration_t socket_round_trip;
     bool has_ack, timed_out;
@@ -70,7 +85,8 @@ void courier_ended(void *entry, enum mosquitto_entry_end end, uint8_t reason_cod
 
 /* The id of the journal's message that this is a copy of, or 0. */
 uint64_t courier_original_of(const struct mosquitto_base_msg *msg);
-/* Puts what is in flight back in the outbox, and has its copies dropped. With `wanted`, only if that is true of one. */
+/* Puts what is in flight back in the outbox, and has its copies dropped. With `wanted`, only if that is true of one,
+ * or may be. */
 void courier_recall(struct courier *courier, bool (*wanted)(void *context, const struct parcel *parcel), void *context);
 void courier_put_back_returned(struct courier *courier);
 void courier_free(struct courier *courier);
@@ -86,6 +102,18 @@ void copy_take_off_wire(struct copy *copy, bool answered);
 /* For the log and the operator. */
 const char *refusal_text(uint8_t reason);
 
+/* After an error Mosquitto has not taken the copy, which is still the caller's. */
+int copy_enqueue(struct copy *copy, struct mosquitto_base_msg *msg);
+
+/* ids.c. Returns 0 if none is free. */
+uint16_t courier_free_id(const struct courier *courier, const struct parcel *parcel);
+void copy_mark_id(const struct copy *copy, bool in_use);
+/* Before each message. Returns whether it has sent anything. */
+bool courier_release_ids(struct courier *courier, const struct parcel *next);
+/* For a new connection, and for one that has ended with nothing in flight. */
+void courier_doubt_ids(struct courier *courier);
+void courier_trust_ids(struct courier *courier);
+
 /* watch.c */
 void courier_connected(struct courier *courier);
 void courier_disconnected(struct courier *courier);
@@ -95,7 +123,10 @@ void courier_wake_at(struct courier *courier, instant_t at);
 /* Whether a suspect may go now. If not, the client is woken when it may. */
 bool courier_may_try_suspect(struct courier *courier);
 
-/* choose.c: from Mosquitto's `next`. Returns whether it has dealt with a message. */
+/* choose.c */
+size_t courier_window(const struct courier *courier);
+size_t courier_free_places(const struct courier *courier, bool urgent);
+/* From Mosquitto's `next`. Returns whether it has dealt with a message. */
 bool courier_send(struct courier *courier);
 
 static inline struct likeness likeness_of(const struct parcel *parcel)

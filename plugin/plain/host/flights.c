@@ -5,9 +5,10 @@
 #include "outbox/flow.h"
 #include "plain/host/courier.h"
 
-/* A copy's source, which persistence keeps. No client id holds a control character. */
+/* A copy's source, which persistence keeps. No client id holds a control character. After it come the message's id,
+ * the journal's count of crashes, the packet id and the far end's address. */
 #define SOURCE_PREFIX "\1lanes "
-#define SOURCE_BYTES (sizeof(SOURCE_PREFIX) + 20)
+#define SOURCE_BYTES (sizeof(SOURCE_PREFIX) + 64)
 #define FIRST_REST (100 * MILLISECOND)
 #define LONGEST_REST (30 * SECOND)
 /* So that another message is tried beside one that is always over quota. */
@@ -69,6 +70,7 @@ static void put_on_wire(struct copy *copy, size_t bytes)
     }
     courier->bulk_count += copy->bulk;
     courier->urgent_count += copy->urgent;
+    courier->ignored_count += copy->times_ignored > 0;
     copy->on_wire = true;
     copy->passed_at = 0;
     copy->stamp =
@@ -85,6 +87,7 @@ void copy_take_off_wire(struct copy *copy, bool answered)
     courier->on_wire_count--;
     courier->bulk_count -= copy->bulk;
     courier->urgent_count -= copy->urgent;
+    courier->ignored_count -= copy->times_ignored > 0;
     if (!answered) {
         courier->pacer.in_flight_bytes -= copy->stamp.bytes;
         return;
@@ -92,9 +95,12 @@ void copy_take_off_wire(struct copy *copy, bool answered)
     instant_t now = courier->heard_at = lanes_read_clock(courier->outlet->lanes);
     pacer_acked(&courier->pacer, &copy->stamp, now);
     courier->has_ack = true;
-    for (struct copy *older = courier->copies; older != copy; older = older->next)
+    for (struct copy *older = courier->copies; older != copy; older = older->next) {
+        older->was_passed |= copy->id != RELEASE_ID;
+        /* At QoS 2 it has a second round trip to make, behind whatever has been sent since. */
         if (!older->passed_at && older->parcel && older->parcel->qos == 1)
             older->passed_at = now;
+    }
 }
 
 static int newest_first(const struct parcel *a, const struct parcel *b)
@@ -112,36 +118,69 @@ void courier_put_back_returned(struct courier *courier)
     }
 }
 
+static uint64_t crashes(const struct courier *courier)
+{
+    return journal_status(courier->outlet->lanes->scribe->journal)->crashes;
+}
+
+/* What was saved before a crash may have been delivered long ago, and its packet id used again. If it was not, the
+ * journal has it. */
+static struct copy *restore_copy(struct courier *courier, const char *source)
+{
+    struct copy *copy = malloc(sizeof(*copy));
+    if (!copy)
+        return NULL;
+    char *rest;
+    *copy = (struct copy){courier, .id = strtoull(source + strlen(SOURCE_PREFIX), &rest, 10)};
+    bool stale = *rest && strtoull(rest, &rest, 10) != crashes(courier);
+    copy->packet_id = (uint16_t)strtoul(rest, &rest, 10);
+    courier->address = (int)strtol(rest, NULL, 10);
+    copy->unwanted = stale || copy->id == RELEASE_ID;
+    if (!copy->unwanted)
+        courier->last_restored_id = most(courier->last_restored_id, copy->id);
+    return copy;
+}
+
 bool courier_follow(struct courier *courier, void *entry, const struct mosquitto_entry_info *info)
 {
     uint64_t id = courier_original_of(info->msg);
-    struct copy *copy = courier->handing;
-    if (id && info->restored && info->sent && (copy = calloc(1, sizeof(*copy)))) {
-        *copy = (struct copy){courier, .id = id};
-        courier->last_restored_id = most(courier->last_restored_id, id);
-    }
-    if (!copy || copy->id != id)
+    struct copy *copy = courier->handing && courier->handing->id == id ? courier->handing : NULL;
+    if (id && info->restored && info->sent)
+        copy = restore_copy(courier, info->msg->source_id);
+    if (!copy)
         return false;
     courier->handing = NULL;
     DL_APPEND(courier->copies, copy);
-    if (copy->parcel && info->qos > 0)
-        put_on_wire(copy, copy->parcel->body->bytes);
+    copy_mark_id(copy, true);
+    if (!info->restored && info->qos > 0)
+        put_on_wire(copy, copy->parcel ? copy->parcel->body->bytes : 1);
     *(struct copy **)entry = copy;
     return true;
 }
 
-static void hand_over(struct courier *courier, struct copy *copy, struct mosquitto_base_msg *msg)
+int copy_enqueue(struct copy *copy, struct mosquitto_base_msg *msg)
 {
+    struct courier *courier = copy->courier;
     char source[SOURCE_BYTES];
-    snprintf(source, sizeof(source), SOURCE_PREFIX "%" PRIu64, copy->id);
+    snprintf(source, sizeof(source), SOURCE_PREFIX "%" PRIu64 " %" PRIu64 " %u %d", copy->id, crashes(courier),
+             copy->packet_id, courier->address);
     msg->source_id = source;
+    msg->source_mid = copy->packet_id;
     courier->handing = copy;
     int error = mosquitto_client_enqueue(courier->outlet->session->client, msg);
     msg->source_id = NULL;
     /* Once Mosquitto has the copy, it may have ended already. */
     if (!courier->handing)
-        return;
+        return MOSQ_ERR_SUCCESS;
     courier->handing = NULL;
+    return error ? error : MOSQ_ERR_NOMEM;
+}
+
+static void hand_over(struct courier *courier, struct copy *copy, struct mosquitto_base_msg *msg)
+{
+    int error = copy_enqueue(copy, msg);
+    if (!error)
+        return;
     struct parcel *parcel = copy_detach(copy);
     free(copy);
     if (error == MOSQ_ERR_ACL_DENIED) {
@@ -179,7 +218,11 @@ bool courier_dispatch(struct courier *courier, struct parcel *parcel, struct sus
     struct mosquitto_base_msg msg = {0};
     if (fate == FATE_DELIVERED)
         fate = outlet_unpack(outlet, parcel, &stored, &msg);
-    *copy = (struct copy){courier, .id = parcel->id, .bulk = parcel->flow->bulk, .urgent = parcel->flow->urgent,
+    *copy = (struct copy){courier,
+                          .id = parcel->id,
+                          .bulk = parcel->flow->bulk,
+                          .urgent = parcel->flow->urgent,
+                          .packet_id = parcel->qos == 2 ? courier_free_id(courier, parcel) : 0,
                           .suspicion = suspicion};
     /* Its flow has had its turn. */
     flow_enlist(&parcel->flow->turn, parcel->flow->turn.list, false);
@@ -228,6 +271,8 @@ int courier_resend(void *entry)
 {
     struct copy *copy = *(struct copy **)entry;
     struct courier *courier = copy ? copy->courier : NULL;
+    if (copy && copy->id == RELEASE_ID)
+        return -2;
     if (!courier || copy->unwanted || !courier->outlet->keeper.outbox.online)
         return -1;
     lanes_read_clock(courier->outlet->lanes);
@@ -299,6 +344,9 @@ void courier_ended(void *entry, enum mosquitto_entry_end end, uint8_t reason_cod
     /* A PUBCOMP that knows nothing of the message answers a PUBREL that was sent twice. */
     uint8_t refusal = answered && reason_code >= 0x80 && reason_code != MQTT_RC_PACKET_ID_NOT_FOUND ? reason_code : 0;
     copy_take_off_wire(copy, answered);
+    copy_mark_id(copy, false);
+    if (answered && copy->packet_id)
+        courier->failed_releases = 0;
     DL_DELETE(courier->copies, copy);
     bool awaited = !copy->parcel && !copy->unwanted && end == MOSQ_ENTRY_DELIVERED && !refusal;
     struct parcel *parcel = copy_detach(copy);
@@ -319,7 +367,7 @@ void courier_recall(struct courier *courier, bool (*wanted)(void *context, const
 {
     bool any = !wanted || courier->returned;
     for (const struct copy *copy = courier->copies; copy && !any; copy = copy->next)
-        any = copy->parcel && wanted(context, copy->parcel);
+        any = copy->parcel ? wanted(context, copy->parcel) : !copy->unwanted;
     for (struct copy *copy = any ? courier->copies : NULL; copy; copy = copy->next) {
         struct parcel *parcel = copy_detach(copy);
         if (parcel)

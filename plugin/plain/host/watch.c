@@ -36,17 +36,30 @@ bool courier_may_try_suspect(struct courier *courier)
     return courier->outlet->lanes->now >= calm_at && courier->on_wire_count == 0;
 }
 
+/* By the operator, or by a quota. A copy from an earlier run does not know its topic yet. */
+static bool is_held_back(const struct copy *copy)
+{
+    const struct outlet *outlet = copy->courier->outlet;
+    const struct text_list *pauses = outlet->keeper.outbox.pauses;
+    enum clearance ration = outlet->session->tap ? outlet->session->tap->ration : CLEAR_ALL;
+    struct carried_message message;
+    if (!copy->parcel || !body_read(copy->parcel->body, &message))
+        return pauses && !copy->unwanted;
+    for (size_t i = 0; pauses && i < pauses->count; i++)
+        if (!*pauses->items[i] || filter_matches(pauses->items[i], (const char *)message.topic.at))
+            return true;
+    return !copy->urgent && ration >= (copy->bulk ? CLEAR_LIVE : CLEAR_URGENT);
+}
+
 /* Mosquitto resends what was in flight before anything else, so on a link that keeps breaking one long message could
  * spend without end. MQTT leaves no way to take back a message at QoS 2 without doubling it. */
-static void recall_rationed(struct courier *courier)
+static void recall_held_back(struct courier *courier)
 {
-    const struct tap *tap = courier->outlet->session->tap;
-    enum clearance ration = tap ? tap->ration : CLEAR_ALL;
     bool any = false;
     for (const struct copy *copy = courier->copies; copy; copy = copy->next) {
-        if (copy->parcel && copy->parcel->qos == 2)
+        if (copy->packet_id && !copy->unwanted)
             return;
-        any |= copy->parcel && !copy->urgent && ration >= (copy->bulk ? CLEAR_LIVE : CLEAR_URGENT);
+        any |= is_held_back(copy);
     }
     if (any)
         courier_recall(courier, NULL, NULL);
@@ -55,7 +68,8 @@ static void recall_rationed(struct courier *courier)
 void courier_connected(struct courier *courier)
 {
     struct socket_state state;
-    recall_rationed(courier);
+    courier_doubt_ids(courier);
+    recall_held_back(courier);
     courier->connected_at = courier->heard_at = lanes_read_clock(courier->outlet->lanes);
     courier->socket_round_trip = socket_read_state(socket_of(courier), &state) ? state.round_trip : 0;
     pacer_connect(&courier->pacer);
@@ -69,24 +83,37 @@ static enum closing closing_for(const struct courier *courier, const struct copy
     return by_far_end ? CLOSING_LATE : CLOSING_SAYS_NOTHING;
 }
 
+/* The far end takes others and not this one; or it takes none, and this one keeps all that wait from being tried. */
+static bool note_ignored(struct copy *copy, bool in_the_way)
+{
+    copy->times_ignored += copy->times_ignored < MOST_TIMES_IGNORED;
+    return copy->times_ignored == MOST_TIMES_IGNORED && (copy->was_passed || in_the_way);
+}
+
 void courier_disconnected(struct courier *courier)
 {
+    if (!courier->copies)
+        courier_trust_ids(courier);
     if (!courier->on_wire_count)
         return;
     instant_t now = lanes_read_clock(courier->outlet->lanes);
-    bool by_far_end = socket_was_closed(socket_of(courier));
+    bool by_far_end = socket_was_closed(socket_of(courier)), was_releasing = false;
+    bool stuck = courier->outlet->keeper.outbox.all.messages > courier->on_wire_count &&
+                 (courier->returned || courier_free_places(courier, false) == 0);
     for (struct copy *copy = courier->copies; copy; copy = copy->next) {
         if (!copy->on_wire)
             continue;
-        bool guilty = courier->timed_out ? copy->passed_at && ++copy->times_ignored == MOST_TIMES_IGNORED
-                                         : suspicion_add(&copy->suspicion, closing_for(courier, copy, by_far_end));
         copy_take_off_wire(copy, false);
+        was_releasing |= copy->id == RELEASE_ID;
+        bool guilty = courier->timed_out ? note_ignored(copy, stuck && copy == courier->copies)
+                                         : suspicion_add(&copy->suspicion, closing_for(courier, copy, by_far_end));
         struct parcel *parcel = guilty ? copy_detach(copy) : NULL;
         if (parcel && !courier->timed_out)
             blame_convict(&courier->blame, likeness_of(parcel), now);
         if (parcel)
             courier_finish(courier, parcel, FATE_REFUSED, courier->timed_out ? REFUSED_BY_SILENCE : REFUSED_BY_CLOSING);
     }
+    courier->failed_releases += was_releasing && (by_far_end || courier->timed_out);
 }
 
 /* No answer can be expected while messages are still on their way, or while this broker does not read. */
