@@ -245,6 +245,7 @@ void delivery__close(struct mosquitto *context)
 	/* A bridge that goes back to its first address closes only its socket, and would use the last one's aliases. */
 	if(context->bridge){
 		alias__free_all(context);
+		context->alias_max_l2r = 0;
 	}
 	/* Half a packet would otherwise be kept for as long as the session. */
 	if(context->in_packet.token && context->in_packet.to_process > 0){
