@@ -96,6 +96,10 @@ const struct figure broker_table[] = {
     {"bridges/down", BROKER(bridges_down), "lanes_down_bridges", NULL, "Bridges that are not connected."},
     {"bridges/backlog/messages", BROKER(bridge_backlog_messages), NO_METRIC},
     {"bridges/backlog/bytes", BROKER(bridge_backlog_bytes), NO_METRIC},
+    {"transform/waiting/messages", BROKER(transform_waiting_messages), "lanes_transform_waiting_messages", NULL,
+     "Messages that wait for a transform's program."},
+    {"transform/waiting/bytes", BROKER(transform_waiting_bytes), "lanes_transform_waiting_bytes", NULL,
+     "Size of the messages that wait for a transform's program."},
 
     {"sync/devices/online", BROKER(catchup.devices_online), "lanes_sync_online_devices", NULL,
      "Connected devices that use catch-up."},

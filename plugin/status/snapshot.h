@@ -60,6 +60,7 @@ struct broker_figures {
     struct memory_figures memory;
     struct transport_figures quic;
     uint64_t bridges, bridges_down, bridge_backlog_messages, bridge_backlog_bytes;
+    uint64_t transform_waiting_messages, transform_waiting_bytes;
     struct catchup_counters catchup;
 };
 

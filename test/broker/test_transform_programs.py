@@ -74,8 +74,12 @@ def test_what_is_not_json_fails(tmp_path):
         ("error", "null", "null"),
         ("input", "0", "input is not available"),
         ('"x" | modulemeta', "0", "modules are not available"),
-        ('to_topic("a/#")', "0", 'not a topic: "a/#"'),
-        ("to_topic(.id)", "{}", "not a topic: null"),
+        ('to_topic("a/#")', "0", 'cannot publish to "a/#"'),
+        ("to_topic(.)", '"$CONTROL/dynamic-security/v1"', "cannot publish to"),
+        ("to_topic(.)", '"$lanes/bridge"', "cannot publish to"),
+        ("to_topic(.)", '"$SYS"', "cannot publish to"),
+        ('to_topic("a/" * 201)', "0", "cannot publish to"),
+        ("to_topic(.id)", "{}", "cannot publish to null"),
         ('{a: to_topic("a")}', "0", "last step"),
     ],
     ids=lambda value: value[:20],
@@ -88,6 +92,7 @@ def test_a_failure_has_a_reason_and_no_output(tmp_path, program, payload, reason
 
 def test_the_limits_themselves_are_allowed(tmp_path):
     assert len(outputs(try_program(tmp_path, "range(10000)", "0"))) == 10000
+    assert outputs(try_program(tmp_path, 'to_topic("$aws/rules/a")', "0")) == [("$aws/rules/a", "0")]
     deepest = "[" * 256 + "]" * 256
     assert outputs(try_program(tmp_path, ".", deepest)) == [("t", deepest)]
 

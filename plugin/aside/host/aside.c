@@ -18,6 +18,7 @@
 enum {
     STORED_CUT = 0x08,
     STORED_ORIGIN_SHIFT = 8,
+    STORED_OWNER_SHIFT = 64 - ASIDE_OWNER_BITS,
 };
 
 uint64_t aside_key(const char *client_id)
@@ -163,8 +164,8 @@ static struct body *noted_body(size_t *total_bytes, struct carried_message messa
     return body;
 }
 
-void aside_put(struct lanes *lanes, const char *client_id, const struct parcel *parcel, enum aside_origin origin,
-               const char *reason)
+void aside_put(struct lanes *lanes, const char *client_id, uint64_t owner, const struct parcel *parcel,
+               enum aside_origin origin, const char *reason)
 {
     struct aside *aside = lanes->aside;
     struct body *body = parcel->body;
@@ -183,7 +184,7 @@ void aside_put(struct lanes *lanes, const char *client_id, const struct parcel *
         return;
     }
     uint64_t flags = parcel->qos | (parcel->retain ? STORED_RETAIN : 0) | (cut ? STORED_CUT : 0) |
-                     (uint64_t)origin << STORED_ORIGIN_SHIFT;
+                     (uint64_t)origin << STORED_ORIGIN_SHIFT | owner << STORED_OWNER_SHIFT;
     struct journal_step step = {
         JOURNAL_PUT,
         lanes->scribe->durable ? JOURNAL_SYNCED : JOURNAL_PROMPT,
@@ -225,6 +226,7 @@ bool aside_read(struct journal_row *row, struct aside_message *found)
     uint64_t flags = row->label.flags;
     *found = (struct aside_message){
         .origin = (enum aside_origin)(flags >> STORED_ORIGIN_SHIFT & 0xFF),
+        .owner = flags >> STORED_OWNER_SHIFT,
         .at_ms = (int64_t)row->label.taken_at_ms,
         .cut = flags & STORED_CUT,
         .message = {.id = row->label.id, .qos = flags & STORED_QOS, .retain = flags & STORED_RETAIN},

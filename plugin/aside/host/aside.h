@@ -10,6 +10,7 @@
 #define ASIDE_REASON_MAX_BYTES 512
 /* In the flags of the account's JOURNAL_BRIDGE_FACT. */
 #define JOURNAL_ASIDE_ACCOUNT 0x20
+#define ASIDE_OWNER_BITS 48
 
 /* These are stored. */
 enum aside_origin {
@@ -31,8 +32,9 @@ struct drawer {
 struct aside_message {
     const char *client_id, *reason;
     enum aside_origin origin;
-    int64_t at_ms; /* Since 1970 */
-    bool cut;      /* It was too large to keep, and has no payload */
+    uint64_t owner; /* Tells apart users that share the client id; 0 if not known */
+    int64_t at_ms;  /* Since 1970 */
+    bool cut;       /* It was too large to keep, and has no payload */
     struct carried_message message;
     struct journal_row *row;
 };
@@ -55,8 +57,7 @@ struct aside_walk {
 struct aside {
     struct lanes *lanes;
     /* Takes a message whose origin is a transform, and puts it in the journal. With false it has done neither. */
-    bool (*retry_transform)(struct lanes *lanes, const char *client_id, enum aside_origin origin,
-                            struct parcel *parcel);
+    bool (*retry_transform)(struct lanes *lanes, const struct aside_message *message, struct parcel *parcel);
 
     uint64_t number; /* Of the account; 0 until there is one */
     struct drawer *drawers;
@@ -79,8 +80,8 @@ struct aside {
 extern const struct module aside_module;
 
 /* aside.c. Keeps a copy. The journal must be open. Safe in any callback. */
-void aside_put(struct lanes *lanes, const char *client_id, const struct parcel *parcel, enum aside_origin origin,
-               const char *reason);
+void aside_put(struct lanes *lanes, const char *client_id, uint64_t owner, const struct parcel *parcel,
+               enum aside_origin origin, const char *reason);
 uint64_t aside_key(const char *client_id);
 /* NULL if it never had one. */
 const struct drawer *aside_drawer(const struct aside *aside, const char *client_id);

@@ -8,7 +8,7 @@
 
 static struct outbox *outbox_of(const struct backlog_walk *walk)
 {
-    return &walk->outlet->keeper.outbox;
+    return &walk->keeper->outbox;
 }
 
 static struct flow *flow_numbered(const struct backlog_walk *walk, uint32_t number)
@@ -22,7 +22,7 @@ static struct tally unframed(struct tally tally)
     return (struct tally){tally.messages, tally.bytes - BODY_FRAMING_BYTES * tally.messages};
 }
 
-bool backlog_item_of(const struct parcel *parcel, struct backlog_item *item)
+static bool item_of_parcel(const struct parcel *parcel, struct backlog_item *item)
 {
     *item = (struct backlog_item){{.qos = parcel->qos, .retain = parcel->retain},
                                   parcel->body->stream,
@@ -64,7 +64,7 @@ static void visit_memory(struct backlog_probe *probe, struct flow *flow)
     probe->mixed = true;
     probe->after_id = flow->shelved_after_id;
     DL_FOREACH_SAFE (flow->parcels, parcel, next) {
-        if (backlog_item_of(parcel, &item) && walk->visit(walk, &item)) {
+        if (item_of_parcel(parcel, &item) && walk->visit(walk, &item)) {
             flow_drop(outbox_of(walk), parcel);
             walk->purged_messages++;
         }
@@ -77,13 +77,13 @@ static void take_answer(struct journal_step *step);
 static void fetch(struct backlog_probe *probe)
 {
     struct backlog_walk *walk = probe->walk;
-    struct scribe *scribe = walk->outlet->lanes->scribe;
-    struct journal_range range = {walk->outlet->keeper.number, probe->number, probe->after_id, probe->through_id,
+    struct keeper *keeper = walk->keeper;
+    struct journal_range range = {keeper->number, probe->number, probe->after_id, probe->through_id,
                                   .wanted_bytes = probe->mixed ? PAGE_BYTES : 1};
-    probe->fetch = journal_add(scribe->journal, &(struct journal_step){JOURNAL_FETCH, JOURNAL_PROMPT, .range = range,
-                                                                       .done = take_answer, .owner = probe});
+    keeper->hooks->adding(keeper);
+    probe->fetch = journal_add(*keeper->journal, &(struct journal_step){JOURNAL_FETCH, JOURNAL_PROMPT, .range = range,
+                                                                        .done = take_answer, .owner = probe});
     walk->failed |= !probe->fetch;
-    scribe_look_soon(scribe);
 }
 
 static void begin_flow(struct backlog_probe *probe, struct flow *flow)
@@ -92,7 +92,7 @@ static void begin_flow(struct backlog_probe *probe, struct flow *flow)
     *probe = (struct backlog_probe){probe->walk,   NULL, flow->number, flow->key, flow->shelved_after_id,
                                     flow->last_id, false};
     bool shelved = flow->shelved.messages > 0;
-    if (flow->parcels && backlog_item_of(flow->parcels, &item) && visit_whole(probe->walk, flow, &item))
+    if (flow->parcels && item_of_parcel(flow->parcels, &item) && visit_whole(probe->walk, flow, &item))
         return;
     if (flow->parcels)
         visit_memory(probe, flow);
@@ -161,6 +161,13 @@ static void take_answer(struct journal_step *step)
         fetch(probe);
     }
     go_on(walk);
+}
+
+void backlog_visit_taken(struct backlog_walk *walk, const struct parcel *parcel)
+{
+    struct backlog_item item;
+    if (parcel && item_of_parcel(parcel, &item))
+        walk->visit(walk, &item);
 }
 
 void backlog_begin(struct backlog_walk **list, struct backlog_walk *walk)

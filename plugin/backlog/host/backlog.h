@@ -1,4 +1,4 @@
-/* Goes through what waits in an outbox, for the operator, while the bridge carries on.
+/* Goes through what waits in an outbox, for the operator, while it goes on draining.
  *
  * A flow of one topic is visited as a whole, so only its oldest message is read from the journal. */
 #pragma once
@@ -31,7 +31,7 @@ struct backlog_probe {
 };
 
 struct backlog_walk {
-    struct outlet *outlet;
+    struct keeper *keeper;
     enum backlog_depth depth;
     /* Returns true to have the item's messages discarded. It must not change the outbox. */
     bool (*visit)(struct backlog_walk *walk, const struct backlog_item *item);
@@ -45,8 +45,8 @@ struct backlog_walk {
     struct backlog_probe probes[BACKLOG_PROBES];
 };
 
-/* The walk is on `list` until it ends. End them all before their outlet closes. */
+/* The walk is on `list` until it ends. End them all before their keeper lets go. */
 void backlog_begin(struct backlog_walk **list, struct backlog_walk *walk);
 void backlog_end_all(struct backlog_walk **list);
-/* Returns false if the parcel is damaged. */
-bool backlog_item_of(const struct parcel *parcel, struct backlog_item *item);
+/* Shows the walk a message that has left the outbox and is not yet done with. It may be NULL. */
+void backlog_visit_taken(struct backlog_walk *walk, const struct parcel *parcel);

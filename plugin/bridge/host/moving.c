@@ -92,7 +92,7 @@ struct handing_back {
 static bool hand_back_one(struct backlog_walk *walk, const struct backlog_item *item)
 {
     struct handing_back *back = (struct handing_back *)walk;
-    struct bridge *bridge = bridge_of(walk->outlet);
+    struct bridge *bridge = bridge_of(container_of(walk->keeper, struct outlet, keeper));
     const struct carried_message *message = &item->oldest;
     uint8_t *mapped = item->stream ? stream_map(item->stream) : NULL;
     struct mosquitto_base_msg msg = {
@@ -129,7 +129,7 @@ static void hand_back(struct bridge *bridge)
 {
     struct scribe *scribe = bridge->outlet.lanes->scribe;
     struct handing_back back = {
-        .walk = {&bridge->outlet, BACKLOG_MESSAGES_ALL, hand_back_one, .ended = hand_back_ended}};
+        .walk = {&bridge->outlet.keeper, BACKLOG_MESSAGES_ALL, hand_back_one, .ended = hand_back_ended}};
     sender_recall(&bridge->sender);
     courier_put_back_returned(&bridge->courier);
     backlog_end_all(&bridge->walks);

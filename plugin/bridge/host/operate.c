@@ -60,23 +60,16 @@ void bridge_resume(struct bridge *bridge, const char *filter)
     apply_pauses(bridge);
 }
 
-static void visit_taken(struct backlog_walk *walk, const struct parcel *parcel)
-{
-    struct backlog_item item;
-    if (parcel && backlog_item_of(parcel, &item))
-        walk->visit(walk, &item);
-}
-
 void bridge_visit_sent(struct bridge *bridge, struct backlog_walk *walk)
 {
     for (const struct copy *copy = bridge->courier.copies; copy; copy = copy->next)
-        visit_taken(walk, copy->parcel);
+        backlog_visit_taken(walk, copy->parcel);
     for (const struct parcel *parcel = bridge->courier.returned; parcel; parcel = parcel->next)
-        visit_taken(walk, parcel);
+        backlog_visit_taken(walk, parcel);
     for (const struct parcel *parcel = bridge->sender.unsettled; parcel; parcel = parcel->hh.next)
-        visit_taken(walk, parcel);
+        backlog_visit_taken(walk, parcel);
     for (size_t i = 0; i < sizeof(bridge->sender.transfers) / sizeof(*bridge->sender.transfers); i++)
-        visit_taken(walk, bridge->sender.transfers[i].parcel);
+        backlog_visit_taken(walk, bridge->sender.transfers[i].parcel);
 }
 
 bool bridge_retry(struct bridge *bridge, struct parcel *parcel)
@@ -105,12 +98,13 @@ static bool note_age(struct backlog_walk *walk, const struct backlog_item *item)
 
 static void search_ended(struct backlog_walk *walk, bool whole)
 {
-    struct oldest *oldest = &bridge_of(walk->outlet)->oldest;
+    struct outlet *outlet = container_of(walk->keeper, struct outlet, keeper);
+    struct oldest *oldest = &bridge_of(outlet)->oldest;
     if (whole)
         oldest->at_ms = ((struct search *)walk)->oldest_ms;
     oldest->searching = false;
     oldest->rests_until =
-        walk->outlet->lanes->now + OLDEST_REST + HASH_COUNT(walk->outlet->keeper.outbox.flows) * OLDEST_REST_PER_FLOW;
+        outlet->lanes->now + OLDEST_REST + HASH_COUNT(outlet->keeper.outbox.flows) * OLDEST_REST_PER_FLOW;
     free(walk);
 }
 
@@ -126,7 +120,7 @@ void bridge_find_oldest(struct bridge *bridge, bool anyway)
     struct search *search = malloc(sizeof(*search));
     if (!search)
         return;
-    *search = (struct search){{&bridge->outlet, BACKLOG_FRONTS, note_age, .ended = search_ended}, calendar_ms()};
+    *search = (struct search){{&bridge->outlet.keeper, BACKLOG_FRONTS, note_age, .ended = search_ended}, calendar_ms()};
     oldest->searching = true;
     oldest->gone_bytes = gone_bytes;
     bridge_visit_sent(bridge, &search->walk);

@@ -107,7 +107,7 @@ static void finished(void *context, const struct parcel *parcel, enum fate fate,
     report_note_topic(bridge->refused_topic, message.topic);
     bridge_review_soon(bridge);
     outlet_set_aside(&bridge->outlet, parcel, reason);
-    aside_put(lanes, bridge->outlet.client_id, parcel, ASIDE_FAR_END, refusal_text(reason));
+    aside_put(lanes, bridge->outlet.client_id, 0, parcel, ASIDE_FAR_END, refusal_text(reason));
 }
 
 const struct sender_hooks bridge_sender_hooks = {prepare, finished};

@@ -1,4 +1,4 @@
-/* listBacklog and purgeBacklog, one bridge after another. */
+/* listBacklog and purgeBacklog, one outbox after another: those before transforms, and then the bridges' own. */
 #include <inttypes.h>
 
 #include "control/host/bridges.h"
@@ -8,7 +8,8 @@
 
 struct topic_row {
     struct tally tally;
-    int64_t oldest_ms; /* 0 if it is not known */
+    uint64_t transform_messages; /* Of those */
+    int64_t oldest_ms;           /* 0 if it is not known */
     UT_hash_handle hh;
     size_t key_bytes;
     char key[]; /* The bridge's name and the topic, each with a 0 */
@@ -18,8 +19,10 @@ struct backlog_errand {
     struct errand errand; /* First, so that one converts to the other */
     bool purges;
     struct backlog_walk walk;
+    struct bridge *bridge; /* It is at this one's outbox, or else at the intake */
+    struct intake *intake;
     bool walking, beginning, whole;
-    uint64_t *numbers; /* Of the outlets that are left */
+    uint64_t *numbers; /* Of the keepers that are left */
     size_t left;
     struct topic_row *rows;
     struct tally total;
@@ -58,8 +61,10 @@ static bool visit(struct backlog_walk *walk, const struct backlog_item *item)
     if (own->purges)
         return true;
     gain(&own->total, item->tally);
-    struct topic_row *row = row_for(own, bridge_name(bridge_of(walk->outlet)), item->oldest.topic);
+    const char *name = own->bridge ? bridge_name(own->bridge) : intake_party(own->intake).name;
+    struct topic_row *row = row_for(own, name, item->oldest.topic);
     if (row) {
+        row->transform_messages += own->bridge ? 0 : item->tally.messages;
         gain(&row->tally, item->tally);
         if (item->taken_at_ms && (!row->oldest_ms || item->taken_at_ms < row->oldest_ms))
             row->oldest_ms = item->taken_at_ms;
@@ -80,6 +85,7 @@ static void write_row(struct json *json, const struct topic_row *row)
     json_string(json, "topic", row->key + strlen(row->key) + 1);
     json_count(json, "count", row->tally.messages);
     json_count(json, "bytes", row->tally.bytes);
+    json_count(json, "transformCount", row->transform_messages);
     if (row->oldest_ms)
         json_count(json, "oldestSeconds", (uint64_t)later(calendar_ms() - row->oldest_ms, 0) / 1000);
     else
@@ -134,7 +140,7 @@ static bool is_to_be_purged(void *errand, const struct parcel *parcel)
 
 static void begin_bridge(struct backlog_errand *own, struct bridge *bridge)
 {
-    own->walk.outlet = &bridge->outlet;
+    own->walk.keeper = &bridge->outlet.keeper;
     if (!own->purges) {
         bridge_visit_sent(bridge, &own->walk);
     } else if (!bridge->outlet.keeper.outbox.online) {
@@ -142,17 +148,32 @@ static void begin_bridge(struct backlog_errand *own, struct bridge *bridge)
         sender_recall(&bridge->sender);
         courier_recall(&bridge->courier, is_to_be_purged, own);
     }
-    own->walking = own->beginning = true;
     backlog_begin(&bridge->walks, &own->walk);
-    own->beginning = false;
+}
+
+static void begin_intake(struct backlog_errand *own, struct intake *intake)
+{
+    own->walk.keeper = &intake->keeper;
+    if (!own->purges)
+        pump_visit(intake, &own->walk);
+    else if (intake->keeper.outbox.flows)
+        pump_recall(intake->transforms);
+    backlog_begin(&intake->walks, &own->walk);
 }
 
 static void go_on(struct backlog_errand *own)
 {
     while (!own->walking && own->whole && own->left > 0) {
-        struct outlet *outlet = outlet_numbered(own->errand.lanes->outlets, own->numbers[--own->left]);
-        if (outlet)
-            begin_bridge(own, bridge_of(outlet));
+        uint64_t number = own->numbers[--own->left];
+        struct outlet *outlet = outlet_numbered(own->errand.lanes->outlets, number);
+        own->bridge = outlet ? bridge_of(outlet) : NULL;
+        own->intake = intake_numbered(own->errand.lanes->transforms, number);
+        own->walking = own->beginning = own->bridge || own->intake;
+        if (own->bridge)
+            begin_bridge(own, own->bridge);
+        else if (own->intake)
+            begin_intake(own, own->intake);
+        own->beginning = false;
     }
     if (!own->walking)
         finish(own);
@@ -164,10 +185,13 @@ static void ended(struct backlog_walk *walk, bool whole)
     own->walking = false;
     own->whole &= whole;
     own->total.messages += walk->purged_messages;
-    outlet_count_discards(walk->outlet, DISCARD_PURGED, walk->purged_messages);
-    if (whole && walk->purged_messages) {
-        bridge_find_oldest(bridge_of(walk->outlet), true);
-        bridge_review_soon(bridge_of(walk->outlet));
+    if (own->bridge)
+        outlet_count_discards(&own->bridge->outlet, DISCARD_PURGED, walk->purged_messages);
+    else
+        intake_count_removed(own->intake, DISCARD_PURGED, walk->purged_messages);
+    if (own->bridge && whole && walk->purged_messages) {
+        bridge_find_oldest(own->bridge, true);
+        bridge_review_soon(own->bridge);
     }
     if (!own->beginning)
         go_on(own);
@@ -181,7 +205,8 @@ bool backlog_command(struct lanes *lanes, const struct bridge_command *command)
     *own = (struct backlog_errand){.purges = command->action == PURGE_BACKLOG, .whole = true};
     own->walk = (struct backlog_walk){
         .depth = own->purges && !command->topic ? BACKLOG_FRONTS : BACKLOG_TOPICS, .visit = visit, .ended = ended};
-    own->numbers = calloc(HASH_CNT(by_id, lanes->outlets->by_id) + 1, sizeof(*own->numbers));
+    size_t keepers = HASH_CNT(by_id, lanes->outlets->by_id) + HASH_CNT(by_key, lanes->transforms->by_key);
+    own->numbers = calloc(keepers + 1, sizeof(*own->numbers));
     if (!errand_open(&own->errand, lanes, command)) {
         errand_close(&own->errand, false, NULL);
         free(own->numbers);
@@ -192,6 +217,9 @@ bool backlog_command(struct lanes *lanes, const struct bridge_command *command)
     FOR_EACH_BRIDGE (lanes, bridge)
         if (own->numbers && is_bridge_called(bridge, command->bridge))
             own->numbers[own->left++] = bridge->outlet.keeper.number;
+    for (const struct intake *intake = lanes->transforms->by_key; intake; intake = intake->by_key.next)
+        if (own->numbers && is_intake_called(intake, command->bridge))
+            own->numbers[own->left++] = intake->keeper.number;
     go_on(own);
     return true;
 }

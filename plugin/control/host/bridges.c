@@ -47,6 +47,12 @@ bool is_bridge_called(const struct bridge *bridge, const char *name)
            strcmp(name, bridge->outlet.client_id) == 0;
 }
 
+bool is_intake_called(const struct intake *intake, const char *name)
+{
+    return strcmp(name, "*") == 0 || strcmp(name, intake_party(intake).name) == 0 ||
+           strcmp(name, intake->client_id) == 0;
+}
+
 static const char *check_pause(const struct bridge *bridge, const struct bridge_command *command)
 {
     if (command->action == PAUSE_BRIDGE && bridge->pauses.count >= MOST_PAUSES)
@@ -105,6 +111,8 @@ const char *bridges_command(void *context, const struct bridge_command *command,
             return check_pause(bridge, command);
         found = true;
     }
+    for (const struct intake *intake = lanes->transforms->by_key; intake; intake = intake->by_key.next)
+        found |= bridge_action_is_late(command->action) && is_intake_called(intake, command->bridge);
     if (!found)
         return "Bridge not found. Give the name on its connection line, its client id, or * for all.";
     if (!bridge_action_is_late(command->action))

@@ -4,6 +4,7 @@
 
 #include "bridge/host/bridge.h"
 #include "control/host/control.h"
+#include "transform/host/transform.h"
 
 /* A command that is under way. */
 struct errand {
@@ -21,6 +22,7 @@ void errand_close(struct errand *errand, bool whole, void (*write_data)(struct j
 bool errand_is_about(const struct errand *errand, const char *topic);
 /* By its name or its client id, or `*`. */
 bool is_bridge_called(const struct bridge *bridge, const char *name);
+bool is_intake_called(const struct intake *intake, const char *name);
 
 /* backlog.c and set_aside.c. These return false if out of memory. */
 bool backlog_command(struct lanes *lanes, const struct bridge_command *command);

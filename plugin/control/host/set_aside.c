@@ -57,8 +57,7 @@ static bool retry(struct lanes *lanes, struct bridge *bridge, const struct aside
         return false;
     bool taken = found->origin == ASIDE_FAR_END
                      ? bridge && bridge_retry(bridge, parcel)
-                     : lanes->aside->retry_transform &&
-                           lanes->aside->retry_transform(lanes, found->client_id, found->origin, parcel);
+                     : lanes->aside->retry_transform && lanes->aside->retry_transform(lanes, found, parcel);
     if (!taken)
         parcel_free(parcel);
     return taken;

@@ -83,25 +83,25 @@ bool runner_reap(struct runner *runner, bool wait)
     return runner->process == 0;
 }
 
-void runner_add(struct runner *runner, struct errand *errand)
+void runner_add(struct runner *runner, struct chore *chore)
 {
-    errand->request = (struct request){errand->program, (uint32_t)errand->source.bytes, (uint32_t)errand->topic.bytes,
-                                       (uint32_t)errand->payload.bytes};
-    DL_APPEND(runner->errands, errand);
+    chore->request = (struct request){chore->program, (uint32_t)chore->source.bytes, (uint32_t)chore->topic.bytes,
+                                      (uint32_t)chore->payload.bytes};
+    DL_APPEND(runner->chores, chore);
     if (!runner->unsent)
-        runner->unsent = errand;
+        runner->unsent = chore;
 }
 
-static size_t errand_bytes(const struct errand *errand)
+static size_t chore_bytes(const struct chore *chore)
 {
-    return sizeof(errand->request) + errand->source.bytes + errand->topic.bytes + errand->payload.bytes;
+    return sizeof(chore->request) + chore->source.bytes + chore->topic.bytes + chore->payload.bytes;
 }
 
 void runner_send(struct runner *runner)
 {
     struct iovec pieces[PIECES_AT_ONCE];
     size_t count = 0, skipped = runner->sent_bytes;
-    for (const struct errand *each = runner->unsent; each && count + 4 <= PIECES_AT_ONCE; each = each->next) {
+    for (const struct chore *each = runner->unsent; each && count + 4 <= PIECES_AT_ONCE; each = each->next) {
         const struct span parts[] = {
             {(const uint8_t *)&each->request, sizeof(each->request)}, each->source, each->topic, each->payload};
         for (size_t i = 0; i < 4; i++) {
@@ -114,8 +114,8 @@ void runner_send(struct runner *runner)
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
     ssize_t sent = count ? sendmsg(runner->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
     runner->sent_bytes += sent > 0 ? (size_t)sent : 0;
-    for (; runner->unsent && runner->sent_bytes >= errand_bytes(runner->unsent); runner->unsent = runner->unsent->next)
-        runner->sent_bytes -= errand_bytes(runner->unsent);
+    for (; runner->unsent && runner->sent_bytes >= chore_bytes(runner->unsent); runner->unsent = runner->unsent->next)
+        runner->sent_bytes -= chore_bytes(runner->unsent);
 }
 
 bool outputs_next(struct span *outputs, struct output *output)
@@ -145,9 +145,9 @@ static enum runner_news take_reply(struct runner *runner, const struct reply *re
 
     struct span rest = outcome->outputs;
     struct output output;
-    for (size_t count = 0; count < TRANSFORM_MOST_OUTPUTS && outputs_next(&rest, &output);)
-        count++;
-    bool asked = runner->errands && runner->errands != runner->unsent;
+    for (outcome->output_count = 0; outcome->output_count < TRANSFORM_MOST_OUTPUTS && outputs_next(&rest, &output);)
+        outcome->output_count++;
+    bool asked = runner->chores && runner->chores != runner->unsent;
     return asked && rest.bytes == 0 && reply->kind <= REPLY_SLOW ? RUNNER_ANSWERED : RUNNER_LOST;
 }
 
@@ -179,16 +179,16 @@ enum runner_news runner_hear(struct runner *runner, struct outcome *outcome)
 
 void runner_rest(struct runner *runner)
 {
-    if (runner->errands || runner->capacity <= HEARD_BYTES)
+    if (runner->chores || runner->capacity <= HEARD_BYTES)
         return;
     runner->heard_bytes = runner->used_bytes = 0;
     resize(runner, 0);
 }
 
-void runner_await(struct runner *runner, struct errand *errand, struct outcome *outcome)
+void runner_await(struct runner *runner, struct chore *chore, struct outcome *outcome)
 {
     enum runner_news news;
-    runner_add(runner, errand);
+    runner_add(runner, chore);
     do {
         runner_send(runner);
         news = runner_hear(runner, outcome);
@@ -196,7 +196,7 @@ void runner_await(struct runner *runner, struct errand *errand, struct outcome *
         if (news == RUNNER_QUIET && poll(&socket, 1, RUNNER_PATIENCE / MILLISECOND) == 0)
             news = RUNNER_LOST;
     } while (news == RUNNER_QUIET || (news == RUNNER_ANSWERED && outcome->kind == REPLY_SLOW));
-    runner->errands = runner->unsent = NULL;
+    runner->chores = runner->unsent = NULL;
     if (news == RUNNER_LOST)
         *outcome = (struct outcome){REPLY_FATAL, .reason = "the worker process ended"};
 }

@@ -11,17 +11,18 @@
 #define RUNNER_PATIENCE (20 * SECOND)
 
 /* A request. Its bytes must stay until it is answered, or the runner is stopped. */
-struct errand {
+struct chore {
     uint32_t program;
     struct span source, topic, payload;
     struct request request;
-    struct errand *prev, *next;
+    struct chore *prev, *next;
 };
 
 struct outcome {
     enum reply_kind kind;
     duration_t took;
     struct span outputs; /* Until the runner is next used */
+    size_t output_count;
     char reason[TRANSFORM_REASON_BYTES];
 };
 
@@ -36,8 +37,8 @@ struct runner {
     pid_t process; /* Until it is reaped */
     bool running;
     int socket;
-    struct errand *errands; /* Not yet answered; a utlist DL list */
-    struct errand *unsent;
+    struct chore *chores; /* Not yet answered; a utlist DL list */
+    struct chore *unsent;
     size_t sent_bytes; /* Of that one */
     uint8_t *heard;
     size_t heard_bytes, used_bytes, capacity;
@@ -46,25 +47,25 @@ struct runner {
 
 enum runner_news {
     RUNNER_QUIET,
-    RUNNER_ANSWERED, /* Its first errand, which the caller takes off the list unless the outcome is REPLY_SLOW */
+    RUNNER_ANSWERED, /* Its first chore, which the caller takes off the list unless the outcome is REPLY_SLOW */
     RUNNER_LOST,
 };
 
 /* Returns 0 or an errno. */
 int runner_start(struct runner *runner, const char *path, size_t *total_bytes);
-/* Kills the process, and forgets the errands. */
+/* Kills the process, and forgets the chores. */
 void runner_stop(struct runner *runner);
 /* After that. Returns whether the runner can be started again. */
 bool runner_reap(struct runner *runner, bool wait);
 
-void runner_add(struct runner *runner, struct errand *errand);
+void runner_add(struct runner *runner, struct chore *chore);
 /* Writes what the socket takes. */
 void runner_send(struct runner *runner);
 enum runner_news runner_hear(struct runner *runner, struct outcome *outcome);
-/* Gives back what a large reply took, once no errand is left. */
+/* Gives back what a large reply took, once no chore is left. */
 void runner_rest(struct runner *runner);
-/* For a runner with no errands, where there is no loop to hold up. A worker that is lost is a REPLY_FATAL. */
-void runner_await(struct runner *runner, struct errand *errand, struct outcome *outcome);
+/* For a runner with no chores, where there is no loop to hold up. A worker that is lost is a REPLY_FATAL. */
+void runner_await(struct runner *runner, struct chore *chore, struct outcome *outcome);
 
 /* Takes the first output off them, if there is one. */
 bool outputs_next(struct span *outputs, struct output *output);

@@ -174,6 +174,8 @@ static void describe_broker(struct snapshot *snapshot, struct lanes *lanes)
         metering_figures(lanes, &figures);
         snapshot_add_bridge(snapshot, &figures);
     }
+    broker->transform_waiting_messages = lanes->transforms->waiting.messages;
+    broker->transform_waiting_bytes = lanes->transforms->waiting.bytes;
     const struct rules *rules = &lanes->transforms->rules;
     for (size_t i = 0; i < rules->count; i++) {
         struct transform_figures figures = rule_figures(&rules->items[i]);

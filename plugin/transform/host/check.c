@@ -1,7 +1,9 @@
 /* Compiles each program before it comes into force, in a worker of its own. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "transform/host/transform.h"
 
@@ -24,49 +26,82 @@ void worker_locate(char path[PATH_MAX])
         is_beside(plugin.dli_fname, path);
 }
 
-static bool was_compiled(const struct rules *rules, const struct rule *rule)
+/* A reload is tried in a child process and then made, while the loop waits. So a program is compiled only when its
+ * text is new, and the digests of those that have passed are in memory that the child shares. */
+struct proofs {
+    size_t count;
+    uint64_t digests[TRANSFORM_MOST_PROGRAMS];
+};
+static struct proofs *proofs;
+
+static bool is_among(const struct proofs *some, uint64_t digest)
 {
-    for (const struct rule *earlier = rules->items; earlier < rule; earlier++)
-        if (strcmp(earlier->file, rule->file) == 0)
+    for (size_t i = 0; some && i < some->count; i++)
+        if (some->digests[i] == digest)
             return true;
     return false;
 }
 
-static bool check_rule(struct runner *runner, const struct rules *rules, const struct rule *rule,
-                       char error[OPTION_ERROR_SIZE])
+static void keep_proofs(const struct proofs *passed)
 {
-    struct outcome outcome = {.kind = REPLY_OUTPUTS};
-    if (rules_alike(rules, rule) != rule) {
-        snprintf(error, OPTION_ERROR_SIZE, "Option transform is set twice for %.100s %.200s %s.", rule->bridge,
-                 rule->filter, direction_name(rule->direction));
-        return false;
+    void *shared =
+        proofs ? proofs : mmap(NULL, sizeof(*proofs), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared != MAP_FAILED)
+        *(proofs = shared) = *passed;
+}
+
+static bool compile(struct runner *runner, const struct rule *rule, char error[OPTION_ERROR_SIZE])
+{
+    if (!runner->running) {
+        char path[PATH_MAX];
+        worker_locate(path);
+        int failure = runner_start(runner, path, NULL);
+        if (failure) {
+            snprintf(error, OPTION_ERROR_SIZE, "Cannot start %.300s, which runs transforms: %s.", path,
+                     strerror(failure));
+            return false;
+        }
     }
-    if (!rule->source.bytes) {
-        snprintf(error, OPTION_ERROR_SIZE, "Cannot read the transform %.300s: %s.", rule->file,
-                 rule->unreadable ? rule->unreadable : "out of memory");
-        return false;
-    }
-    if (!was_compiled(rules, rule))
-        runner_await(runner, &(struct errand){.source = {rule->source.bytes, rule->source.count}}, &outcome);
+    struct outcome outcome;
+    runner_await(runner, &(struct chore){.source = {rule->source.bytes, rule->source.count}}, &outcome);
     if (outcome.kind != REPLY_OUTPUTS)
         snprintf(error, OPTION_ERROR_SIZE, "Cannot compile the transform %.300s: %s.", rule->file, outcome.reason);
     return outcome.kind == REPLY_OUTPUTS;
 }
 
+static bool check_line(const struct rules *rules, const struct rule *rule, char error[OPTION_ERROR_SIZE])
+{
+    if (rules_alike(rules, rule) != rule) {
+        snprintf(error, OPTION_ERROR_SIZE, "Option transform is set twice for %.100s %.200s %s.", rule->bridge,
+                 rule->filter, direction_name(rule->direction));
+        return false;
+    }
+    if (!rule->source.bytes)
+        snprintf(error, OPTION_ERROR_SIZE, "Cannot read the transform %.300s: %s.", rule->file,
+                 rule->unreadable ? rule->unreadable : "out of memory");
+    return rule->source.bytes;
+}
+
+static bool check_rules(const struct rules *rules, struct runner *runner, char error[OPTION_ERROR_SIZE])
+{
+    struct proofs passed = {0};
+    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        if (!check_line(rules, rule, error))
+            return false;
+        uint64_t digest = XXH3_64bits(rule->source.bytes, rule->source.count);
+        if (!is_among(proofs, digest) && !is_among(&passed, digest) && !compile(runner, rule, error))
+            return false;
+        passed.digests[passed.count++] = digest;
+    }
+    keep_proofs(&passed);
+    return true;
+}
+
 bool transform_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE])
 {
     const struct rules *rules = &lanes->transforms->rules;
-    if (rules->count == 0)
-        return true;
-    char path[PATH_MAX];
     struct runner runner = {0};
-    worker_locate(path);
-    int failure = runner_start(&runner, path, NULL);
-    if (failure)
-        snprintf(error, OPTION_ERROR_SIZE, "Cannot start %.300s, which runs transforms: %s.", path, strerror(failure));
-    bool valid = !failure;
-    for (size_t i = 0; valid && i < rules->count; i++)
-        valid = check_rule(&runner, rules, &rules->items[i], error);
+    bool valid = rules->count == 0 || check_rules(rules, &runner, error);
     runner_stop(&runner);
     runner_reap(&runner, true);
     return valid;

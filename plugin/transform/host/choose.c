@@ -18,6 +18,20 @@ static struct rule *rule_for(const struct intake *intake, const struct carried_m
     return clears ? NULL : rules_find(&intake->transforms->rules, party, intake->direction, (char *)message->topic.at);
 }
 
+void task_put_back(struct task *task)
+{
+    outbox_put_back(&task->intake->keeper.outbox, task->parcel);
+    intake_wake(task->intake);
+}
+
+/* As for a message that is being sliced. */
+void task_hold_up_flow(struct task *task)
+{
+    task_put_back(task);
+    outbox_take_to_slice(&task->intake->keeper.outbox, task->parcel);
+    task->parcel->begun = false;
+}
+
 static bool must_wait(const struct intake *intake, const struct parcel *parcel)
 {
     struct carried_message message;
@@ -50,13 +64,13 @@ static void unpark_all(struct intake *intake)
 }
 
 /* Whether whatever gets the outputs has asked for a pause. The intake's own pause of its client is no such thing. */
-static bool is_blocked(const struct intake *intake, const struct mosquitto *client)
+static bool is_blocked(struct intake *intake, const struct mosquitto *client)
 {
     const struct session *session = client ? mosquitto_client_session(client) : NULL;
     if (!session)
         return false;
     if (intake->direction == DIRECTION_OUT)
-        return session->outlet && session->outlet->has_paused_publishers;
+        return (intake->is_paused &= session->outlet && session->outlet->has_paused_publishers);
     unsigned own = session->memory->full_bridge == intake ? CAUSE_SPOOL : 0;
     return session->online && session->memory->pressure.causes & PAUSING_CAUSES & ~own;
 }
@@ -121,9 +135,9 @@ static struct task *take(struct intake *intake, struct parcel *parcel, bool *mov
         return NULL;
     }
     if (rule) {
-        task->errand.program = (uint32_t)(rule - intake->transforms->rules.items);
-        task->errand.topic = message.topic;
-        task->errand.payload = message.payload;
+        task->chore.program = (uint32_t)(rule - intake->transforms->rules.items);
+        task->chore.topic = message.topic;
+        task->chore.payload = message.payload;
     }
     duration_t expected = !rule ? OUTPUT_COST : rule->last_cost ? rule->last_cost : SECOND;
     task->cost = later(expected, (duration_t)(message.payload.bytes / BYTES_PER_MICROSECOND));

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <utlist.h>
+#include <xxhash.h>
 
 #include "transform/host/transform.h"
 
@@ -76,10 +77,19 @@ static void recount(struct intake *intake)
     struct transforms *transforms = intake->transforms;
     lose(&transforms->waiting, intake->counted);
     gain(&transforms->waiting, intake->counted = intake->keeper.outbox.all);
+    const struct tally *waiting = intake->keeper.outbox.waiting;
+    intake->has_backlog &= waiting[FLOW_LIVE].messages + waiting[FLOW_BULK].messages > 0;
     if (intake->has_paused_publishers && intake_has_room(intake, SHORT_BYTES / 2)) {
         intake->has_paused_publishers = false;
         memory_resume_for_bridge(transforms->lanes->memory, intake);
     }
+}
+
+void intake_count_removed(struct intake *intake, enum discard_reason reason, uint64_t count)
+{
+    intake_count_discards(intake, reason, count);
+    recount(intake);
+    intake_wake(intake);
 }
 
 bool intake_has_room(const struct intake *intake, uint64_t bytes)
@@ -112,9 +122,7 @@ static bool on_can_spare(struct keeper *keeper, size_t bytes, enum need need)
 static void on_fetched(struct keeper *keeper, uint64_t expired, uint64_t damaged)
 {
     intake_count_discards(intake_of(keeper), DISCARD_EXPIRED, expired);
-    intake_count_discards(intake_of(keeper), DISCARD_DAMAGED, damaged);
-    recount(intake_of(keeper));
-    intake_wake(intake_of(keeper));
+    intake_count_removed(intake_of(keeper), DISCARD_DAMAGED, damaged);
 }
 
 static int64_t on_now_s(struct keeper *keeper)
@@ -137,6 +145,7 @@ static struct intake *intake_new(struct transforms *transforms, const char *key,
     intake->outgoing = key[1] == 'c';
     intake->username = key[1] == 'u' ? second : NULL;
     intake->direction = key[0] == 'i' ? DIRECTION_IN : DIRECTION_OUT;
+    intake->owner = XXH3_64bits(key, bytes) >> (64 - ASIDE_OWNER_BITS) | 1;
     intake->transforms = transforms;
     intake->timer.fire = on_timer;
     intake->keeper =
@@ -165,6 +174,7 @@ static void intake_free(struct intake *intake)
 {
     struct transforms *transforms = intake->transforms;
     struct lanes *lanes = transforms->lanes;
+    backlog_end_all(&intake->walks);
     if (intake->settling)
         DL_DELETE2(transforms->settling, intake, settling_prev, settling_next);
     for (struct task *task; (task = intake->settling); free(task)) {
@@ -196,7 +206,7 @@ void intakes_sweep(struct timer *timer)
     struct intake *intake, *next;
     HASH_ITER (by_key, transforms->by_key, intake, next) {
         const struct drawer *drawer = aside_drawer(lanes->aside, intake->client_id);
-        if (intake->sessions || intake->keeper.outbox.flows || (drawer && drawer->held.messages))
+        if (intake->sessions || intake->walks || intake->keeper.outbox.flows || (drawer && drawer->held.messages))
             continue;
         keeper_clear_facts(&intake->keeper, JOURNAL_ALL_FACTS, 0);
         intake_free(intake);
@@ -261,6 +271,11 @@ struct mosquitto *intake_client(const struct intake *intake)
     const char *username = mosquitto_client_username(client);
     bool same = username && intake->username ? strcmp(username, intake->username) == 0 : username == intake->username;
     return same ? client : NULL;
+}
+
+bool intake_can_emit(const struct intake *intake)
+{
+    return intake->direction == DIRECTION_IN || intake_client(intake);
 }
 
 /* A connection block that is renamed keeps what waits, if it keeps its client id. */
@@ -351,6 +366,7 @@ void intakes_settle(struct lanes *lanes, uint64_t commit)
 
 void intake_discard_all(struct intake *intake)
 {
+    backlog_end_all(&intake->walks);
     uint64_t count = intake->keeper.outbox.all.messages;
     intake_count_discards(intake, DISCARD_SESSION_ENDED, count);
     pacing_release(intake->transforms, NULL, intake);
@@ -360,7 +376,7 @@ void intake_discard_all(struct intake *intake)
               intake_party(intake).name, count);
 }
 
-static struct intake *intake_numbered(const struct transforms *transforms, uint64_t number)
+struct intake *intake_numbered(const struct transforms *transforms, uint64_t number)
 {
     struct intake *intake = NULL;
     HASH_FIND(by_number, transforms->by_number, &number, sizeof(number), intake);
@@ -387,6 +403,7 @@ bool intakes_found_flow(struct transforms *transforms, const struct journal_flow
     if (!intake)
         return false;
     *taken = keeper_restore(&intake->keeper, flow);
+    intake->has_backlog = true;
     recount(intake);
     intake_wake(intake);
     return true;

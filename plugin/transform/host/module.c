@@ -42,6 +42,7 @@ static void stop(struct lanes *lanes)
     struct transforms *transforms = lanes->transforms;
     mosquitto_divert_register(NULL, NULL);
     pump_recall(transforms);
+    remainders_resume(transforms, true);
     for (size_t i = 0; i < WORKERS; i++)
         runner_reap(&transforms->workers[i].runner, true);
     /* So that what has been run is not run again. */

@@ -147,6 +147,7 @@ static uint64_t take(struct session *session, enum direction direction, const st
         count_discard(session, DISCARD_NO_MEMORY);
         return 0;
     }
+    intake->has_backlog |= direction == DIRECTION_IN && lanes->publish.relay;
     publish_await_journal(lanes, msg, arrival.durable);
     return id;
 }
@@ -167,10 +168,12 @@ static const struct mosquitto_entry_info *as_its_message(struct lanes *lanes, co
 const struct mosquitto_entry_info *transform_offer(struct session *session, const struct mosquitto_entry_info *info)
 {
     struct lanes *lanes = session->lanes;
-    const struct transforms *transforms = lanes->transforms;
+    struct transforms *transforms = lanes->transforms;
     if (transforms->rules.count == 0 && !transforms->by_key)
         return info;
-    const struct emission *emission = &transforms->emission;
+    struct emission *emission = &transforms->emission;
+    /* A further bridge takes an output with no queue in between. */
+    emission->others_wait |= session->outlet && lanes->publish.relay == &transforms->relay;
     if (emission->expected && emission->intake->direction == DIRECTION_OUT && emission->client == session->client &&
         !*info->msg->source_id)
         return as_its_message(lanes, info);
@@ -203,20 +206,32 @@ bool transform_divert(void *context, const struct mosquitto_base_msg *msg, bool 
     return true;
 }
 
-static struct intake *intake_to_retry(struct transforms *transforms, const char *client_id, enum direction direction)
+/* Never another user's, whose ACLs would then apply. A message that names no owner must have only one to choose. */
+static struct intake *intake_owning(struct transforms *transforms, const struct aside_message *found,
+                                    enum direction direction)
 {
-    for (struct intake *intake = transforms->by_key; intake; intake = intake->by_key.next)
-        if (intake->direction == direction && strcmp(intake->client_id, client_id) == 0)
-            return intake;
-    return NULL;
+    struct intake *candidate = NULL;
+    size_t count = 0;
+    for (struct intake *intake = transforms->by_key; intake; intake = intake->by_key.next) {
+        if ((found->owner && intake->owner != found->owner) || intake->direction != direction ||
+            strcmp(intake->client_id, found->client_id) != 0)
+            continue;
+        candidate = intake;
+        count++;
+    }
+    return count == 1 ? candidate : NULL;
 }
 
-bool transform_retry(struct lanes *lanes, const char *client_id, enum aside_origin origin, struct parcel *parcel)
+bool transform_retry(struct lanes *lanes, const struct aside_message *found, struct parcel *parcel)
 {
-    struct intake *intake =
-        intake_to_retry(lanes->transforms, client_id, origin == ASIDE_TRANSFORM_IN ? DIRECTION_IN : DIRECTION_OUT);
+    enum direction direction = found->origin == ASIDE_TRANSFORM_IN ? DIRECTION_IN : DIRECTION_OUT;
+    /* The intake of a clean session does not outlast a restart, as its set-aside messages do. */
+    struct session *session = session_by_id(found->client_id);
+    if (session && may_concern(session, direction))
+        intake_for(session, direction);
+    struct intake *intake = intake_owning(lanes->transforms, found, direction);
     struct carried_message message;
-    if (!intake || (intake->direction == DIRECTION_OUT && !intake_client(intake)) || !body_read(parcel->body, &message))
+    if (!intake || !intake_can_emit(intake) || !body_read(parcel->body, &message))
         return false;
     struct message_class class =
         classify(&lanes->sched->options.rules, (const char *)message.topic.at, NULL, (uint32_t)message.payload.bytes);

@@ -2,9 +2,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "program/topic.h"
 #include "transform/host/transform.h"
 
 #define LOG_INTERVAL (10 * SECOND)
+/* A queue that has begun to hold a topic back has room for so many more. */
+#define OUTPUTS_AT_ONCE 128
 
 static uint64_t pending_bytes(const struct task *task)
 {
@@ -38,7 +41,7 @@ void task_fail(struct task *task, const char *reason)
     char text[ASIDE_REASON_MAX_BYTES];
     const char *slash = task->rule ? strrchr(task->rule->file, '/') : NULL;
     snprintf(text, sizeof(text), "%.100s: %s", slash ? slash + 1 : task->rule ? task->rule->file : "transform", reason);
-    aside_put(intake->transforms->lanes, intake->client_id, task->parcel,
+    aside_put(intake->transforms->lanes, intake->client_id, intake->owner, task->parcel,
               intake->direction == DIRECTION_IN ? ASIDE_TRANSFORM_IN : ASIDE_TRANSFORM_OUT, text);
     if (task->rule) {
         task->rule->counters.in_messages++;
@@ -48,12 +51,10 @@ void task_fail(struct task *task, const char *reason)
     intake_finish(task, true);
 }
 
-static bool is_allowed_topic(const struct intake *intake, const char *topic)
+static bool is_allowed_topic(const char *topic)
 {
     size_t bytes = strlen(topic);
-    return bytes <= UINT16_MAX && mosquitto_validate_utf8(topic, (int)bytes) == MOSQ_ERR_SUCCESS &&
-           mosquitto_pub_topic_check(topic) == MOSQ_ERR_SUCCESS &&
-           (intake->direction == DIRECTION_OUT || strncmp(topic, "$SYS/", 5) != 0);
+    return topic_can_be_set(topic, bytes) && mosquitto_validate_utf8(topic, (int)bytes) == MOSQ_ERR_SUCCESS;
 }
 
 static uint8_t publish(const struct intake *intake, struct mosquitto *client, struct mosquitto_base_msg *msg,
@@ -79,7 +80,7 @@ static const char *find_fault(const struct intake *intake, struct mosquitto *cli
     const char *own_topic = msg.topic;
     for (struct output output; outputs_next(&outputs, &output);) {
         aim(&msg, own_topic, &output);
-        if (*output.topic && !is_allowed_topic(intake, output.topic))
+        if (*output.topic && !is_allowed_topic(output.topic))
             return "to_topic was given a topic that cannot be published to";
         bool grown = *output.topic || output.payload_bytes > own_bytes;
         if (grown && intake->direction == DIRECTION_IN &&
@@ -89,66 +90,100 @@ static const char *find_fault(const struct intake *intake, struct mosquitto *cli
     return NULL;
 }
 
-static void emit_one(struct intake *intake, struct mosquitto *client, struct mosquitto_base_msg *msg)
+/* A full bridge pauses only the publisher that fills it, and an intake is one of its publishers. */
+static int enqueue(struct intake *intake, struct mosquitto *client, const struct mosquitto_base_msg *msg)
 {
+    struct session *session = mosquitto_client_session(client);
+    struct outlet *outlet = session ? session->outlet : NULL;
+    bool others_paused = outlet && outlet->has_paused_publishers;
+    if (outlet)
+        outlet->has_paused_publishers = false;
+    int error = mosquitto_client_enqueue(client, msg);
+    if (outlet) {
+        intake->is_paused |= outlet->has_paused_publishers;
+        outlet->has_paused_publishers |= others_paused;
+    } else if (session) {
+        pacing_offered(&intake->transforms->relay, session, NULL);
+    }
+    return error;
+}
+
+static void emit_one(struct task *task, struct mosquitto *client, struct mosquitto_base_msg *msg)
+{
+    struct intake *intake = task->intake;
     struct transforms *transforms = intake->transforms;
-    struct emission *emission = &transforms->emission;
+    uint64_t pending_before = pending_bytes(task);
     bool denied, failed;
-    emission->expected = true;
+    transforms->emission = (struct emission){intake, task->parcel, client, .expected = true};
     if (intake->direction == DIRECTION_IN) {
         transforms->lanes->publish.relay = &transforms->relay;
-        uint8_t reason = publish(intake, client, msg, emission->parcel->after_id ? MOSQ_PUBLISH_WILL : 0);
+        uint8_t reason = publish(intake, client, msg, task->parcel->after_id ? MOSQ_PUBLISH_WILL : 0);
         transforms->lanes->publish.relay = NULL;
         failed = reason != 0;
         denied = reason != MQTT_RC_UNSPECIFIED;
     } else {
-        int error = mosquitto_client_enqueue(client, msg);
-        struct session *session = mosquitto_client_session(client);
-        if (session && !session->outlet)
-            pacing_offered(&transforms->relay, session, NULL);
+        int error = enqueue(intake, client, msg);
         failed = error != MOSQ_ERR_SUCCESS;
         denied = error != MOSQ_ERR_NOMEM;
     }
-    emission->expected = false;
+    transforms->emission.expected = false;
+    task->journaled |= pending_bytes(task) > pending_before;
+    pacing_emitted(transforms);
     if (failed)
         intake_count_discards(intake, denied ? DISCARD_DENIED : DISCARD_NO_MEMORY, 1);
 }
 
-static size_t emit_all(struct task *task, struct mosquitto *client, struct mosquitto_base_msg *msg, struct span outputs)
+static void count_outputs(struct rule *rule, struct span outputs)
 {
-    struct intake *intake = task->intake;
-    struct rule *rule = task->rule;
-    const char *own_topic = msg->topic;
-    uint64_t pending_before = pending_bytes(task);
-    size_t count = 0;
-    intake->transforms->emission = (struct emission){.intake = intake, .parcel = task->parcel, .client = client};
-    if (!rule)
-        emit_one(intake, client, msg);
-    for (struct output output; rule && outputs_next(&outputs, &output); count++) {
-        aim(msg, own_topic, &output);
-        emit_one(intake, client, msg);
-    }
-    if (rule) {
-        rule->counters.in_messages++;
-        rule->counters.out_messages += count;
-        rule->counters.dropped_messages += count == 0;
-    }
-    intake_finish(task, pending_bytes(task) > pending_before);
-    return count;
+    rule->counters.in_messages++;
+    rule->counters.dropped_messages += outputs.bytes == 0;
+    for (struct output output; outputs_next(&outputs, &output);)
+        rule->counters.out_messages++;
 }
 
-size_t task_emit(struct task *task, struct span outputs)
+/* Returns false if it has set the message aside. */
+static bool begin(struct task *task, struct mosquitto *client, struct mosquitto_base_msg *msg, struct span outputs)
 {
-    struct intake *intake = task->intake;
+    const char *fault = task->rule ? find_fault(task->intake, client, *msg, outputs, task->payload.bytes) : NULL;
+    if (fault) {
+        task_fail(task, fault);
+        return false;
+    }
+    task->begun = true;
+    if (task->rule) {
+        count_outputs(task->rule, outputs);
+    } else {
+        msg->payload = task->payload.bytes ? (void *)task->payload.at : NULL;
+        msg->payloadlen = (uint32_t)task->payload.bytes;
+        emit_one(task, client, msg);
+    }
+    return true;
+}
+
+static struct span emit_some(struct task *task, struct mosquitto *client, struct mosquitto_base_msg *msg,
+                             struct span outputs)
+{
+    const char *own_topic = msg->topic;
+    struct output output;
+    for (size_t count = 1; outputs_next(&outputs, &output); count++) {
+        aim(msg, own_topic, &output);
+        emit_one(task, client, msg);
+        if (count % OUTPUTS_AT_ONCE == 0 && outputs.bytes > 0 && task->parcel->flow->held)
+            return outputs;
+    }
+    intake_finish(task, task->journaled);
+    return (struct span){0};
+}
+
+struct span task_emit(struct task *task, struct span outputs)
+{
     const struct parcel *parcel = task->parcel;
-    struct mosquitto *client = intake_client(intake);
+    struct mosquitto *client = intake_client(task->intake);
     struct carried_message stored;
     struct mosquitto_base_msg msg = {.qos = parcel->qos, .retain = parcel->retain, .expiry_time = parcel->expires_at_s};
-    size_t count = 0;
+    struct span left = {0};
     if (parcel->expires_at_s && time(NULL) > parcel->expires_at_s) {
         task_discard(task, DISCARD_EXPIRED);
-    } else if (!client && intake->direction == DIRECTION_OUT) {
-        task_discard(task, DISCARD_SESSION_ENDED);
     } else if (!body_read(parcel->body, &stored) ||
                (stored.properties.bytes &&
                 mosquitto_properties_unpack(stored.properties.at, (uint32_t)stored.properties.bytes,
@@ -156,14 +191,9 @@ size_t task_emit(struct task *task, struct span outputs)
         task_discard(task, DISCARD_DAMAGED);
     } else {
         msg.topic = (char *)stored.topic.at;
-        msg.payload = task->payload.bytes ? (void *)task->payload.at : NULL;
-        msg.payloadlen = (uint32_t)task->payload.bytes;
-        const char *fault = find_fault(intake, client, msg, outputs, task->payload.bytes);
-        if (fault)
-            task_fail(task, fault);
-        else
-            count = emit_all(task, client, &msg, outputs);
+        if (task->begun || begin(task, client, &msg, outputs))
+            left = emit_some(task, client, &msg, outputs);
     }
     mosquitto_property_free_all(&msg.properties);
-    return count;
+    return left;
 }

@@ -18,9 +18,9 @@
 #define SEND_AGAIN MILLISECOND
 #define REAP_AGAIN (20 * MILLISECOND)
 
-static struct task *task_of(struct errand *errand)
+static struct task *task_of(struct chore *chore)
 {
-    return (struct task *)errand;
+    return (struct task *)chore;
 }
 
 static void log_trouble(struct transforms *transforms, const char *what, const char *why)
@@ -33,32 +33,23 @@ static void log_trouble(struct transforms *transforms, const char *what, const c
     lanes_log(MOSQ_LOG_WARNING, "%s %s: %s. Messages wait for another.", what, transforms->worker_path, why);
 }
 
-static void put_back(struct task *task)
-{
-    outbox_put_back(&task->intake->keeper.outbox, task->parcel);
-    intake_wake(task->intake);
-}
-
 /* The newest first, and all but `kept`. */
-static void take_back(struct runner *runner, const struct errand *kept)
+static void take_back(struct runner *runner, const struct chore *kept)
 {
-    while (runner->errands && runner->errands->prev != kept) {
-        struct errand *last = runner->errands->prev;
-        DL_DELETE(runner->errands, last); // NOLINT(clang-analyzer-*): the list holds it, and no freed one
-        put_back(task_of(last));
+    while (runner->chores && runner->chores->prev != kept) {
+        struct chore *last = runner->chores->prev;
+        DL_DELETE(runner->chores, last); // NOLINT(clang-analyzer-*): the list holds it, and no freed one
+        task_put_back(task_of(last));
         free(last);
     }
     runner->unsent = NULL;
 }
 
-/* The rest of a flow waits for its slow message as it would for one that is being sliced. */
 static void leave_alone(struct transforms *transforms, struct worker_place *worker)
 {
-    struct task *task = task_of(worker->runner.errands);
-    take_back(&worker->runner, &task->errand);
-    put_back(task);
-    outbox_take_to_slice(&task->intake->keeper.outbox, task->parcel);
-    task->parcel->begun = false;
+    struct task *task = task_of(worker->runner.chores);
+    take_back(&worker->runner, &task->chore);
+    task_hold_up_flow(task);
     task->rule->slow_count++;
     transforms->slow_count++;
     worker->alone = true;
@@ -70,7 +61,7 @@ static void end_solitude(struct transforms *transforms, struct worker_place *wor
 {
     if (!worker->alone)
         return;
-    struct task *task = task_of(worker->runner.errands);
+    struct task *task = task_of(worker->runner.chores);
     outbox_sliced(&task->intake->keeper.outbox, task->parcel);
     task->rule->slow_count--;
     transforms->slow_count--;
@@ -96,22 +87,41 @@ void pump_recall(struct transforms *transforms)
         dismiss(transforms, &transforms->workers[i]);
 }
 
+void pump_visit(const struct intake *intake, struct backlog_walk *walk)
+{
+    const struct transforms *transforms = intake->transforms;
+    for (size_t i = 0; i < WORKERS; i++)
+        for (struct chore *chore = transforms->workers[i].runner.chores; chore; chore = chore->next)
+            if (task_of(chore)->intake == intake)
+                backlog_visit_taken(walk, task_of(chore)->parcel);
+    for (const struct remainder *remainder = transforms->remainders; remainder; remainder = remainder->next)
+        if (remainder->task->intake == intake)
+            backlog_visit_taken(walk, remainder->task->parcel);
+}
+
 /* Returns how many messages it has made. */
 static size_t conclude(struct transforms *transforms, struct worker_place *worker, const struct outcome *outcome)
 {
-    struct task *task = task_of(worker->runner.errands);
+    struct task *task = task_of(worker->runner.chores);
     struct rule *rule = task->rule;
     bool spent = worker->alone || outcome->kind == REPLY_FATAL;
     end_solitude(transforms, worker);
-    DL_DELETE(worker->runner.errands, &task->errand);
+    DL_DELETE(worker->runner.chores, &task->chore);
     worker->slow = false;
     if (worker == transforms->current)
         transforms->queued_cost -= task->cost;
-    size_t count = 0;
+    struct span left = {0};
     if (outcome->kind == REPLY_OUTPUTS)
-        count = task_emit(task, outcome->outputs);
+        left = task_emit(task, outcome->outputs);
     else
         task_fail(task, outcome->reason);
+    if (left.bytes > 0) {
+        /* What the worker has been given since may have to follow it. */
+        spent |= worker->runner.chores != NULL;
+        take_back(&worker->runner, NULL);
+        remainder_keep(task, left);
+    }
+    size_t count = outcome->output_count;
     if (rule) {
         rule->counters.time += outcome->took;
         rule->last_cost = outcome->took + (duration_t)most(count, 1) * OUTPUT_COST;
@@ -123,7 +133,7 @@ static size_t conclude(struct transforms *transforms, struct worker_place *worke
 
 static void lose_worker(struct transforms *transforms, struct worker_place *worker, const char *why)
 {
-    struct task *task = task_of(worker->runner.errands);
+    struct task *task = task_of(worker->runner.chores);
     /* An intake has no other use for a parcel's `frame`. */
     if (task && ++task->parcel->frame >= LOSSES_TO_FAIL)
         conclude(transforms, worker,
@@ -137,7 +147,7 @@ static bool hear(struct transforms *transforms, struct worker_place *worker)
 {
     instant_t now = transforms->lanes->now;
     struct outcome outcome;
-    for (size_t made = 0; worker->runner.errands;) {
+    for (size_t made = 0; worker->runner.chores;) {
         if (made >= OUTPUTS_PER_TURN)
             return true;
         enum runner_news news = runner_hear(&worker->runner, &outcome);
@@ -147,7 +157,9 @@ static bool hear(struct transforms *transforms, struct worker_place *worker)
         if (news != RUNNER_ANSWERED)
             lose_worker(transforms, worker, news == RUNNER_LOST ? "it has ended" : "it does not answer");
         else if (outcome.kind == REPLY_SLOW)
-            worker->slow = task_of(worker->runner.errands)->rule != NULL;
+            worker->slow = task_of(worker->runner.chores)->rule != NULL;
+        else if (!intake_can_emit(task_of(worker->runner.chores)->intake))
+            dismiss(transforms, worker);
         else
             made += most(conclude(transforms, worker, &outcome), 1);
     }
@@ -190,18 +202,18 @@ static void feed(struct transforms *transforms)
         leave_alone(transforms, transforms->current);
     for (struct task *task; transforms->queued_cost < QUEUED_COST && (task = task_next(transforms));) {
         if (!transforms->current && !hire(transforms)) {
-            put_back(task);
+            task_put_back(task);
             free(task);
             return;
         }
         struct worker_place *worker = transforms->current;
-        if (task->rule && !worker->compiled[task->errand.program]) {
-            worker->compiled[task->errand.program] = true;
-            task->errand.source = (struct span){task->rule->source.bytes, task->rule->source.count};
+        if (task->rule && !worker->compiled[task->chore.program]) {
+            worker->compiled[task->chore.program] = true;
+            task->chore.source = (struct span){task->rule->source.bytes, task->rule->source.count};
         }
-        if (!worker->runner.errands)
+        if (!worker->runner.chores)
             worker->heard_at = transforms->lanes->now;
-        runner_add(&worker->runner, &task->errand);
+        runner_add(&worker->runner, &task->chore);
         transforms->queued_cost += task->cost;
     }
     if (transforms->current)
@@ -215,7 +227,7 @@ static instant_t next_due(struct transforms *transforms)
         struct worker_place *worker = &transforms->workers[i];
         if (!worker->runner.running && !runner_reap(&worker->runner, false))
             due = earlier(due, now + REAP_AGAIN);
-        if (worker->runner.errands)
+        if (worker->runner.chores)
             due = earlier(due, worker->runner.unsent ? now + SEND_AGAIN : worker->heard_at + RUNNER_PATIENCE);
     }
     return due;
@@ -229,6 +241,7 @@ void pump_run(struct timer *timer)
     /* The first turn restores the bridges' sessions. */
     for (size_t i = 0; transforms->started && i < WORKERS; i++)
         again |= hear(transforms, &transforms->workers[i]);
+    remainders_resume(transforms, false);
     if (transforms->started)
         feed(transforms);
     transforms->started = true;
@@ -239,7 +252,7 @@ void pump_run(struct timer *timer)
 bool pump_turn(struct lanes *lanes)
 {
     struct transforms *transforms = lanes->transforms;
-    /* While a worker has errands, any turn may be for its answer. */
+    /* While a worker has chores, any turn may be for its answer. */
     if (timer_is_set(&lanes->timers, &transforms->pump_timer))
         pump_run(&transforms->pump_timer);
     return false;

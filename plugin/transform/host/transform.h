@@ -9,10 +9,12 @@
  *   offered to that session again              published in that client's name
  *
  * A message leaves its intake only once the journal has what came of it, so after a kill it is run again, whole.
- * pacing.c holds a topic back while its subscribers are behind, and check.c compiles the programs beforehand. */
+ * pacing.c holds a topic back while its subscribers are behind, remainder.c keeps the outputs that must then wait, and
+ * check.c compiles the programs beforehand. */
 #pragma once
 
 #include "aside/host/aside.h"
+#include "backlog/host/backlog.h"
 #include "outbox/host/outlet.h"
 #include "outbox/shares.h"
 #include "program/host/runner.h"
@@ -25,14 +27,24 @@
 
 /* A parcel that has been taken from its intake. */
 struct task {
-    struct errand errand; /* First, so that one converts to the other */
+    struct chore chore; /* First, so that one converts to the other */
     struct intake *intake;
     struct parcel *parcel;
     struct rule *rule; /* NULL if it only keeps its place in the order */
     struct span payload;
     duration_t cost; /* As expected */
+    bool begun;      /* Its outputs are on their way, and `rule` may be gone */
+    bool journaled;  /* Some have gone to the journal */
     uint64_t commit; /* That has what came of it */
     struct task *prev, *next;
+};
+
+struct remainder {
+    struct task *task;
+    struct span outputs; /* In `data` */
+    size_t bytes;
+    struct remainder *prev, *next;
+    uint8_t data[];
 };
 
 /* What waits for a program, in one direction. Another user with the same client id has another. */
@@ -43,6 +55,7 @@ struct intake {
     bool is_bridge;
     uint16_t port; /* Of its client's listener */
     const char *client_id, *username;
+    uint64_t owner; /* A hash of the key, for what it sets aside */
 
     struct keeper keeper;
     struct shares shares;
@@ -51,6 +64,9 @@ struct intake {
     struct tally counted; /* In transforms->waiting */
     unsigned sessions;    /* That point to it */
     bool unsaved, has_paused_publishers;
+    bool is_paused;   /* By the bridge that its outputs have filled */
+    bool has_backlog; /* What waits may be from an outage, and so is paced by its slowest subscriber */
+    struct backlog_walk *walks;
     uint64_t parked_in; /* The era of transforms->releases */
     instant_t absent_since;
     struct timer timer;
@@ -61,7 +77,7 @@ struct intake {
 
 struct worker_place {
     struct runner runner;
-    bool slow;  /* Its first errand is */
+    bool slow;  /* Its first chore is */
     bool alone; /* And the others have been taken back */
     instant_t heard_at;
     bool compiled[TRANSFORM_MOST_PROGRAMS];
@@ -74,6 +90,8 @@ struct emission {
     const struct mosquitto *client;
     bool expected; /* An output is on its way back */
     struct mosquitto_entry_info info;
+    struct session *behind; /* A subscriber of the latest output, or NULL */
+    bool others_wait;       /* Another is not */
 };
 
 struct transforms {
@@ -92,13 +110,14 @@ struct transforms {
 
     struct worker_place workers[WORKERS];
     struct worker_place *current; /* Or NULL */
-    duration_t queued_cost;       /* Of its errands */
+    duration_t queued_cost;       /* Of its chores */
     unsigned slow_count;
     instant_t rests_until, next_trouble_log_at;
     struct timer pump_timer;
 
     struct emission emission;
     struct relay relay;
+    struct remainder *remainders;
     struct subscriber_hold *holds;
     uint64_t releases; /* Counts the times that a parked flow may have become free to go */
     struct timer hold_timer;
@@ -114,6 +133,7 @@ struct transform_part {
     /* As a subscriber */
     uint64_t delivered;
     instant_t moved_at;
+    bool passed_over;
 };
 
 extern const struct module transform_module;
@@ -122,22 +142,27 @@ extern const struct module transform_module;
 const struct mosquitto_entry_info *transform_offer(struct session *session, const struct mosquitto_entry_info *info);
 /* Mosquitto's hook. */
 bool transform_divert(void *lanes, const struct mosquitto_base_msg *msg, bool is_will);
-bool transform_retry(struct lanes *lanes, const char *client_id, enum aside_origin origin, struct parcel *parcel);
+bool transform_retry(struct lanes *lanes, const struct aside_message *found, struct parcel *parcel);
 /* NULL if out of memory. */
 struct transform_part *transform_part_of(struct session *session);
 void transform_forget_intakes(struct session *session);
 
-/* intake.c. Both return NULL if there is none, or can be none. */
+/* intake.c. These three return NULL if there is none, or can be none. */
 struct intake *intake_find(struct transforms *transforms, const struct mosquitto *client, enum direction direction);
 struct intake *intake_open(struct transforms *transforms, const struct mosquitto *client, enum direction direction);
+struct intake *intake_numbered(const struct transforms *transforms, uint64_t number);
 void intake_describe(struct intake *intake, const struct mosquitto *client, bool is_bridge);
 /* Its client, connected or not, or NULL. */
 struct mosquitto *intake_client(const struct intake *intake);
+/* Outputs can be published for a client that is gone, but not given to one. */
+bool intake_can_emit(const struct intake *intake);
 struct party intake_party(const struct intake *intake);
 /* Returns false if out of memory, and the parcel is then still the caller's. */
 bool intake_add(struct intake *intake, struct parcel *parcel, const struct arrival *arrival);
 bool intake_has_room(const struct intake *intake, uint64_t bytes);
 void intake_count_discards(struct intake *intake, enum discard_reason reason, uint64_t count);
+/* Likewise, for messages that have just left its outbox. */
+void intake_count_removed(struct intake *intake, enum discard_reason reason, uint64_t count);
 /* Has the pump look at it at the next turn, or in a while. */
 void intake_wake(struct intake *intake);
 void intake_wake_after(struct intake *intake, duration_t wait);
@@ -155,20 +180,30 @@ bool intakes_found_flow(struct transforms *transforms, const struct journal_flow
 
 /* choose.c: the next task, taken from its intake; or NULL. */
 struct task *task_next(struct transforms *transforms);
+/* These two are for the newest task of its flow. The second lasts until outbox_sliced(). */
+void task_put_back(struct task *task);
+void task_hold_up_flow(struct task *task);
 
 /* pump.c */
 void pump_run(struct timer *timer);
 bool pump_turn(struct lanes *lanes);
 /* Stops the workers, and puts back what they had. */
 void pump_recall(struct transforms *transforms);
+/* Shows the walk the intake's messages that are under way. */
+void pump_visit(const struct intake *intake, struct backlog_walk *walk);
 
-/* outputs.c. Each ends with intake_finish(). The first returns how many messages it has made. */
-size_t task_emit(struct task *task, struct span outputs);
+/* outputs.c. Each ends with intake_finish(), unless the first returns outputs that must wait. */
+struct span task_emit(struct task *task, struct span outputs);
 void task_fail(struct task *task, const char *reason);
 void task_discard(struct task *task, enum discard_reason reason);
 
+/* remainder.c */
+void remainder_keep(struct task *task, struct span outputs);
+void remainders_resume(struct transforms *transforms, bool stopping);
+
 /* pacing.c */
 void pacing_offered(struct relay *relay, struct session *session, const struct entry *entry);
+void pacing_emitted(struct transforms *transforms);
 void pacing_review(struct timer *timer);
 /* Those for this subscriber, and those of this intake. Either may be NULL. */
 void pacing_release(struct transforms *transforms, const struct session *session, const struct intake *intake);

@@ -2,7 +2,7 @@ include(Jq)
 
 # Its memory is limited by address space, under which no sanitizer can run.
 file(GLOB worker_sources CONFIGURE_DEPENDS *.c)
-add_executable(lanes-transform ${worker_sources} ../runner.c ../../source.c)
+add_executable(lanes-transform ${worker_sources} ../runner.c ../../source.c ../../topic.c)
 target_include_directories(lanes-transform PRIVATE "${PROJECT_SOURCE_DIR}/plugin")
 target_compile_definitions(lanes-transform PRIVATE _GNU_SOURCE)
 target_link_libraries(lanes-transform PRIVATE jq)

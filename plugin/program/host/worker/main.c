@@ -44,10 +44,10 @@ static int try_message(struct runner *runner, const char *topic, const char *pat
         return complain(CANNOT_RUN, path, strerror(errno));
     if (payload.bytes > TRANSFORM_PAYLOAD_BYTES)
         return complain(MESSAGE_FAILS, "set aside", PAYLOAD_TOO_LARGE);
-    struct errand errand = {.topic = {(const uint8_t *)topic, strlen(topic)},
-                            .payload = {(const uint8_t *)payload.at, payload.bytes}};
+    struct chore chore = {.topic = {(const uint8_t *)topic, strlen(topic)},
+                          .payload = {(const uint8_t *)payload.at, payload.bytes}};
     struct outcome outcome;
-    runner_await(runner, &errand, &outcome);
+    runner_await(runner, &chore, &outcome);
     if (outcome.kind != REPLY_OUTPUTS)
         return complain(MESSAGE_FAILS, "set aside", outcome.reason);
     if (outcome.outputs.bytes == 0)
@@ -68,7 +68,7 @@ static int try_program(const char *program, const char *topic, const char *paylo
     if (error)
         return complain(CANNOT_RUN, "cannot start a worker", strerror(error));
     struct outcome outcome;
-    runner_await(&runner, &(struct errand){.source = {source.bytes, source.count}}, &outcome);
+    runner_await(&runner, &(struct chore){.source = {source.bytes, source.count}}, &outcome);
     int status = outcome.kind == REPLY_OUTPUTS ? try_message(&runner, topic, payload)
                                                : complain(CANNOT_RUN, program, outcome.reason);
     runner_stop(&runner);

@@ -6,6 +6,7 @@
 
 #include "program/exchange.h"
 #include "program/host/worker/json.h"
+#include "program/topic.h"
 
 /* to_topic() yields [mark, topic, payload]. The mark is known by its address, so that no payload can imitate it. */
 static const char prelude[] = "def to_topic($name): [$__mark, $name, .];";
@@ -126,14 +127,8 @@ static bool is_addressed(jv output)
 
 static bool is_topic(jv topic)
 {
-    if (jv_get_kind(topic) != JV_KIND_STRING)
-        return false;
-    const char *name = jv_string_value(topic);
-    int bytes = jv_string_length_bytes(jv_copy(topic));
-    for (int i = 0; i < bytes; i++)
-        if ((uint8_t)name[i] < ' ' || name[i] == 0x7F || name[i] == '+' || name[i] == '#')
-            return false;
-    return bytes > 0 && bytes <= UINT16_MAX;
+    return jv_get_kind(topic) == JV_KIND_STRING &&
+           topic_can_be_set(jv_string_value(topic), (size_t)jv_string_length_bytes(jv_copy(topic)));
 }
 
 static bool add_output(struct text *result, const char *topic, jv payload)
@@ -163,7 +158,7 @@ static bool add_addressed(struct text *result, jv output)
 {
     jv topic = jv_array_get(jv_copy(output), 1), payload = jv_array_get(jv_copy(output), 2);
     bool added = is_topic(topic) ? add_output(result, jv_string_value(topic), payload)
-                                 : fail(result, jv_string_concat(jv_string("to_topic was given what is not a topic: "),
+                                 : fail(result, jv_string_concat(jv_string("to_topic cannot publish to "),
                                                                  jv_dump_string(jv_copy(topic), 0)));
     jv_free(topic);
     jv_free(payload);
