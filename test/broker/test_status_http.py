@@ -149,7 +149,7 @@ def test_dashboard_queries_parse(tmp_path):
 
 @pytest.mark.parametrize("file", ["config/grafana-dashboard.json", "config/prometheus-alerts.yml", "docs/metrics.md"])
 def test_metrics_that_files_name_exist(file):
-    source = "".join((ROOT / "plugin/status" / name).read_text() for name in ("figures.c", "prometheus.c"))
+    source = "".join(path.read_text() for path in (ROOT / "plugin/status").glob("*.c"))
     named = set(re.findall(r"\blanes_\w+[a-z]\b", (ROOT / file).read_text()))
     assert named
     assert named - set(re.findall(r"\blanes_\w+", source)) == set()

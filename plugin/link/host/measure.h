@@ -31,19 +31,19 @@ struct link_part {
     const instant_t *site_busy_until; /* NULL if it is in no site */
     struct link_estimate estimate;
     bool congested;
-    instant_t congested_at, connected_at;
     bool has_acked; /* anything, on this connection */
+    instant_t congested_at, connected_at;
     instant_t speed_read_at;
 
     struct timer timer;
-    bool subscriptions_changed;
     int free_slots;     /* in the in-flight window, when the latest message was chosen */
     bool large_waiting; /* likewise */
+    bool subscriptions_changed;
 
     struct prober prober;
     struct padding padding;
-    bool goes_by_padding;       /* the estimate's latest probe was a padded message */
     const struct entry *padded; /* the outstanding probe, if it is one; only compared */
+    bool goes_by_padding;       /* the estimate's latest probe was a padded message */
     bool probe_outstanding;
     uint32_t probe_bytes;
     instant_t probe_sent_at;
