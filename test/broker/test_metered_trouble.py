@@ -2,12 +2,14 @@
 
 import contextlib
 import time
+from pathlib import Path
 
 import pytest
 
 from broker.backlogs import KB, UNLIMITED
 from broker.bridging import Link, connection, figure
-from broker.harness import large
+from broker.harness import large, wait_until
+from broker.test_bridge_room import fill, small_disk
 from broker.test_metered import BOOK, MQTT_311, NOTICES, subscriber_of, topics_through_an_alarm, use_up, wait_crossing
 from broker.test_reload import reload
 from broker.watching import Watched
@@ -66,3 +68,18 @@ def test_a_quota_that_was_edited_by_hand_is_kept(make_broker, ending):
     (broker.data / BOOK).write_text(f"lanes-quota 1\r\nout month 900000 {month} {month} 5 up{ending}")
     assert figure(Watched(broker), "quota_used_bytes") >= 900_000
     assert not broker.log_lines("Cannot read")
+
+
+def test_a_full_disk_does_not_stop_the_count_from_being_kept(start_broker, make_broker):
+    cloud = start_broker(stock=True)
+    edge = make_broker(connection(cloud.port, OUT), bridge_quota="up 1MB/month")
+    small_disk(edge, "8m")
+    watched, book = Watched(edge), Path(f"/proc/{edge.pid}/root{edge.data}/{BOOK}")
+    publisher, subscriber = edge.connect(), subscriber_of(cloud)
+    wait_crossing(publisher, subscriber)
+    wait_until(book.exists, "the first count to be written")
+    fill(edge)
+    publisher.publish("m/image", large(1, 300 * KB))
+    assert subscriber.receive().payload == large(1, 300 * KB)
+    wait_until(lambda: int(book.read_text().split()[4]) > 300 * KB, "the count to be written")
+    assert figure(watched, "quota_used_bytes") > 300 * KB
