@@ -111,6 +111,16 @@ def test_a_far_end_that_hangs_up_on_an_unknown_pubrel_still_gets_all(scripted, m
     assert far_end.taken == numbered(30)
 
 
+def test_a_far_end_that_hangs_up_on_qos_2_gets_all_at_qos_1(scripted, make_broker):
+    far_end = scripted()
+    far_end.release = lambda packet_id: CLOSE
+    far_end.answer = lambda message: CLOSE if message.qos == 2 else 0
+    watched = Watched(make_broker(bridge_to(far_end.port, 4, OUT)))
+    publish_at_2(watched.broker, numbered(30))
+    wait_settled(watched)
+    assert (far_end.taken, len(watched.broker.log_lines("refuses QoS 2"))) == (numbered(30), 1)
+
+
 def test_a_bridge_that_carries_only_qos_1_sends_no_pubrel(scripted, make_broker):
     far_end = scripted()
     far_end.release = lambda packet_id: CLOSE

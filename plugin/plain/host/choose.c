@@ -117,7 +117,7 @@ static enum progress send_one(struct courier *courier, struct parcel *parcel, en
         return WENT;
     if (courier_release_ids(courier, parcel))
         return WENT;
-    if (parcel->qos == 2 && !(courier->ids_are_released && courier_free_id(courier, parcel)))
+    if (goes_at_qos2(courier, parcel) && !(courier->ids_are_released && courier_free_id(courier, parcel)))
         return WAITS;
     enum treatment treatment =
         parcel->qos == 0 ? TREAT_AS_USUAL

@@ -57,6 +57,7 @@ struct courier {
     bool ids_may_be_held;  /* By the far end. The journal keeps this */
     bool ids_are_released; /* On this connection */
     unsigned failed_releases;
+    bool refuses_qos2; /* So those messages go at QoS 1 */
     int address;       /* Of the last connection, counting from 1 */
     uint64_t moved_id; /* The oldest message in flight when that last changed */
 
@@ -113,6 +114,8 @@ bool courier_release_ids(struct courier *courier, const struct parcel *next);
 /* For a new connection, and for one that has ended with nothing in flight. */
 void courier_doubt_ids(struct courier *courier);
 void courier_trust_ids(struct courier *courier);
+/* For a copy that keeps closing the connection. Returns true if its QoS may be why, and it is to go at QoS 1. */
+bool courier_give_up_qos2(struct courier *courier, const struct copy *copy);
 
 /* watch.c */
 void courier_connected(struct courier *courier);
@@ -132,4 +135,9 @@ bool courier_send(struct courier *courier);
 static inline struct likeness likeness_of(const struct parcel *parcel)
 {
     return (struct likeness){parcel->flow->key, parcel->body->bytes};
+}
+
+static inline bool goes_at_qos2(const struct courier *courier, const struct parcel *parcel)
+{
+    return parcel->qos == 2 && !courier->refuses_qos2;
 }

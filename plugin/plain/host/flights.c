@@ -98,7 +98,7 @@ void copy_take_off_wire(struct copy *copy, bool answered)
     for (struct copy *older = courier->copies; older != copy; older = older->next) {
         older->was_passed |= copy->id != RELEASE_ID;
         /* At QoS 2 it has a second round trip to make, behind whatever has been sent since. */
-        if (!older->passed_at && older->parcel && older->parcel->qos == 1)
+        if (!older->passed_at && older->parcel && !older->packet_id)
             older->passed_at = now;
     }
 }
@@ -222,7 +222,7 @@ bool courier_dispatch(struct courier *courier, struct parcel *parcel, struct sus
                           .id = parcel->id,
                           .bulk = parcel->flow->bulk,
                           .urgent = parcel->flow->urgent,
-                          .packet_id = parcel->qos == 2 ? courier_free_id(courier, parcel) : 0,
+                          .packet_id = goes_at_qos2(courier, parcel) ? courier_free_id(courier, parcel) : 0,
                           .suspicion = suspicion};
     /* Its flow has had its turn. */
     flow_enlist(&parcel->flow->turn, parcel->flow->turn.list, false);
@@ -230,6 +230,7 @@ bool courier_dispatch(struct courier *courier, struct parcel *parcel, struct sus
     body_hold(body);
     if (fate == FATE_DELIVERED) {
         msg.payload = body->stream ? (void *)payload.at : msg.payload;
+        msg.qos -= msg.qos == 2 && courier->refuses_qos2;
         outlet->session->handed_bytes += body->bytes;
         hand_over(courier, copy, &msg);
     } else {

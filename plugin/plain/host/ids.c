@@ -91,3 +91,18 @@ void courier_trust_ids(struct courier *courier)
     if (courier->ids_are_released && terms.address_count <= 1 && !courier->outlet->keeper.outbox.flows)
         courier->ids_may_be_held = false;
 }
+
+/* MQTT 3 has no way to say which QoS a server takes. One that knows no PUBREL either is taken to stop at 1. */
+bool courier_give_up_qos2(struct courier *courier, const struct copy *copy)
+{
+    if (!copy->packet_id || copy->unwanted || courier->failed_releases < MOST_FAILED_RELEASES)
+        return false;
+    const char *name = outlet_bridge_name(courier->outlet);
+    lanes_log(MOSQ_LOG_WARNING,
+              "The far end of bridge %s refuses QoS 2, so those messages cross at QoS 1. "
+              "Put 1 in its topic lines to spare it the attempts.",
+              name ? name : courier->outlet->client_id);
+    courier->refuses_qos2 = true;
+    courier_recall(courier, NULL, NULL);
+    return true;
+}

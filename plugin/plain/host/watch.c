@@ -107,6 +107,7 @@ void courier_disconnected(struct courier *courier)
         was_releasing |= copy->id == RELEASE_ID;
         bool guilty = courier->timed_out ? note_ignored(copy, stuck && copy == courier->copies)
                                          : suspicion_add(&copy->suspicion, closing_for(courier, copy, by_far_end));
+        guilty = guilty && !courier_give_up_qos2(courier, copy);
         struct parcel *parcel = guilty ? copy_detach(copy) : NULL;
         if (parcel && !courier->timed_out)
             blame_convict(&courier->blame, likeness_of(parcel), now);
