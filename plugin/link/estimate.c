@@ -9,6 +9,9 @@
 /* With a share p of packets lost, TCP moves this many bytes, over the root of p, per round trip (Mathis et al. 1997).
  */
 #define MATHIS_BYTES (1.22 * 1448)
+/* Other TCP flows lose up to this much in sharing a link, and a transfer still gets its part. Counting it held large
+ * messages for 16 s in `cross`, where they cross in under 2 s. */
+#define SHARING_LOSS 0.03
 
 static double calm_probe_s(const struct link_estimate *link)
 {
@@ -119,7 +122,7 @@ static duration_t starved_round_trip(const struct link_estimate *link, uint64_t 
     if (probing(link) && !link_others_queue(link, now) && empty_s > 0 &&
         latest_s > slow_above_s(link, &link->probes.calm_s, link->threshold_s))
         pace = fmax(pace, (latest_s - empty_s) / link->probes.bytes);
-    if (link->probes.slow)
+    if (link->probes.slow && (link->spell_loss > SHARING_LOSS || !link_others_queue(link, now)))
         pace = fmax(pace, empty_s * sqrt(link->spell_loss) / MATHIS_BYTES);
     return pace > 0 ? bounded(empty_s + pace * (double)bytes) : 0;
 }
