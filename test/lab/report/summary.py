@@ -22,6 +22,7 @@ class Comparison:
     setting: Setting
     results: dict[str, list[Result]]
     measures: dict[str, dict[str, Measure]]  # by name, then by variant
+    spreads: dict[tuple[str, str], tuple[float, float]]  # the least and the most of single runs, by name and variant
 
     def ratio(self, name: str, variant: str) -> float | None:
         ours, baseline = self.measures[name][variant], self.measures[name].get(BASELINE)
@@ -35,12 +36,15 @@ def compare(setting: Setting, results: list[Result]) -> Comparison:
     for result in results:
         by_variant[result.variant].append(result)
     measures: dict[str, dict[str, Measure]] = defaultdict(dict)
+    spreads = {}
     for variant, repeats in by_variant.items():
         for same in zip(*map(measure, repeats), strict=True):
             values = [each.value for each in same if each.value is not None]
             combined = sum(values) if same[0].kind in _COUNTED else statistics.median(values) if values else None
             measures[same[0].name][variant] = same[0]._replace(value=combined)
-    return Comparison(setting, dict(by_variant), dict(measures))
+            if values:
+                spreads[same[0].name, variant] = min(values), max(values)
+    return Comparison(setting, dict(by_variant), dict(measures), spreads)
 
 
 def _cell(comparison: Comparison, name: str, variant: str) -> str:
@@ -101,9 +105,10 @@ def as_markdown(table: list[list[str]]) -> str:
 def write_csv(comparisons: list[Comparison], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["setting", "variant", "measure", "unit", "value", "ratio_to_stock"])
+        writer.writerow(["setting", "variant", "measure", "unit", "value", "ratio_to_stock", "least", "most"])
         for comparison in comparisons:
             for name, by_variant in comparison.measures.items():
                 for variant, each in by_variant.items():
                     ratio = comparison.ratio(name, variant)
-                    writer.writerow([comparison.setting.label, variant, name, each.unit, each.value, ratio])
+                    row = [comparison.setting.label, variant, name, each.unit, each.value, ratio]
+                    writer.writerow([*row, *comparison.spreads.get((name, variant), (None, None))])
