@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "link/host/private.h"
 #include "session/host/socket.h"
 
@@ -29,6 +31,16 @@ bool measure_read_tcp(const struct session *session, struct tcp_reading *tcp)
         .resent = socket.retransmits,
     };
     return true;
+}
+
+void measure_revive_bbr(struct session *session)
+{
+    int fd = mosquitto_client_socket(session->client);
+    struct socket_state socket;
+    if (!large_crossing(session) && !site_was_busy(session, session->lanes->now) &&
+        strcmp(socket_algorithm(fd).name, "bbr") == 0 && socket_read_state(fd, &socket) &&
+        2 * (double)socket.pacing_bytes_per_s < link_rate_bytes_per_s(&session->link->estimate))
+        socket_restart_bbr(fd);
 }
 
 void measure_read_meter(struct session *session)
@@ -174,6 +186,7 @@ static void start_meter(struct session *session, uint32_t bytes)
     if (!meter_running(&measure->meter) && since_read < BRIEF_TRANSFER_INTERVAL &&
         link_round_trip(&session->link->estimate, bytes) < BRIEF_TRANSFER)
         return;
+    measure_revive_bbr(session);
     if (measure_read_tcp(session, &tcp)) {
         measure->meter_due = meter_start(&measure->meter, &session->link->estimate, &tcp, bytes, now);
         measure_schedule(session);

@@ -12,6 +12,9 @@
 bool measure_read_tcp(const struct session *session, struct tcp_reading *tcp);
 void measure_read_meter(struct session *session);
 void measure_schedule(struct session *session);
+/* One packet lost from a probe makes BBR take the probe's pace for the link's, and it needs many seconds to recover.
+ * Call this before a probe or a large message, which would otherwise measure only that. */
+void measure_revive_bbr(struct session *session);
 
 /* Whether a large message is ahead of whatever is sent now. */
 static inline bool large_crossing(const struct session *session)

@@ -126,6 +126,7 @@ static void note_probe(struct session *session, uint32_t bytes)
     session->counters.probes++;
     session->lanes->counters.probes++;
     prober_sent(&measure->prober, now);
+    measure_revive_bbr(session);
 
     struct tcp_reading tcp;
     if (measure_read_tcp(session, &tcp))

@@ -69,7 +69,15 @@ void socket_limit_rate(int fd, double bytes_per_s)
     setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
 }
 
-static bool set_congestion_control(int fd, const char *name)
+struct socket_algorithm socket_algorithm(int fd)
+{
+    struct socket_algorithm algorithm = {0};
+    socklen_t size = sizeof algorithm.name - 1;
+    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, algorithm.name, &size);
+    return algorithm;
+}
+
+bool socket_set_algorithm(int fd, const char *name)
 {
     return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0;
 }
@@ -77,7 +85,7 @@ static bool set_congestion_control(int fd, const char *name)
 bool socket_restart_bbr(int fd)
 {
     /* Only a change of algorithm makes the kernel begin anew, and every kernel has Reno. */
-    return set_congestion_control(fd, "bbr") && set_congestion_control(fd, "reno") && set_congestion_control(fd, "bbr");
+    return socket_set_algorithm(fd, "bbr") && socket_set_algorithm(fd, "reno") && socket_set_algorithm(fd, "bbr");
 }
 
 int socket_outstanding_bytes(int fd)

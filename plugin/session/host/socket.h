@@ -36,6 +36,14 @@ void socket_limit_rate(int fd, double bytes_per_s);
 /* Puts the connection into BBR's start-up, from its present window. False if the kernel does not offer BBR. */
 bool socket_restart_bbr(int fd);
 
+/* The name of a congestion control, with room for the kernel's longest. Empty if there is none. */
+struct socket_algorithm {
+    char name[16];
+};
+
+struct socket_algorithm socket_algorithm(int fd);
+bool socket_set_algorithm(int fd, const char *name);
+
 /* Written and not yet acknowledged, or for a Unix socket not yet read. */
 int socket_outstanding_bytes(int fd);
 
