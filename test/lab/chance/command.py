@@ -32,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="./dev lab random", description=__doc__)
     add = parser.add_argument
     add("--links", type=_count, default=100, metavar="N", help="how many to draw (default: 100)")
+    add("--only", type=_count, nargs="+", metavar="N", help="run only the links with these numbers")
     add("--seed", type=_count, default=1, metavar="N", help="chooses them (default: 1)")
     add("--repeat", type=_count, default=3, metavar="N", help="runs of each broker on each link (default: 3)")
     add("-j", "--jobs", type=_count, default=30, metavar="N", help="runs at once (default: 30)")
@@ -85,7 +86,7 @@ def main(argv: list[str]) -> None:
     folder = (arguments.out or runner.new_folder("random")).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / f"seed-{arguments.seed}.csv"
-    links = [draw(arguments.seed, number) for number in range(1, arguments.links + 1)]
+    links = [draw(arguments.seed, number) for number in arguments.only or range(1, arguments.links + 1)]
     done = _run(dict.fromkeys(links, arguments.repeat), record, arguments.jobs)
     suspects = [link for link in links if done[link.number].is_worse]
     done = _run(dict.fromkeys(suspects, CLOSER_LOOK * arguments.repeat), record, arguments.jobs)
