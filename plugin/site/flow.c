@@ -16,6 +16,8 @@
 #define PATIENT_ROUNDS 4
 /* Until the link has been full, turns that would save less than this are not worth the risk that links are separate. */
 #define FIRST_HORIZON (750 * MILLISECOND)
+/* Turns at best halve the time of a burst. Awaiting one costs up to a round trip, and being paced half of another. */
+#define BRIEF_ROUND_TRIPS 3
 
 void flow_init(struct site_flow *flow)
 {
@@ -77,6 +79,11 @@ duration_t flow_horizon(const struct site_flow *flow, duration_t age)
     return later((duration_t)(doublings * (double)round_trip) - age, flow->was_full ? round_trip : FIRST_HORIZON);
 }
 
+double flow_brief_bytes(const struct site_flow *flow)
+{
+    return flow->rate.top * to_seconds(BRIEF_ROUND_TRIPS * flow->least_round_trip);
+}
+
 /* Slow start sends in bursts, whose acks show the link's rate some round trips before the link is full. */
 static void time_burst(struct site_flow *flow, struct rate_mark now)
 {
@@ -110,7 +117,8 @@ static void end_round(struct site_flow *flow, const struct flow_look *look, stru
     rate_begin_period(&flow->rate);
     rate_add(&flow->rate, sample);
 
-    bool queued = queue_is_telling(look) && flow_is_full(flow, flow_own_queue(flow, round->least_queue));
+    flow->queue_stood = flow_is_full(flow, flow_own_queue(flow, round->least_queue));
+    bool queued = queue_is_telling(look) && flow->queue_stood;
     /* A buffer that is too small to show a queue drops what the headroom adds. */
     bool overflowed = queue_is_telling(look) && (double)round->resent_bytes > LEAST_HEADROOM * (double)sample.bytes;
     duration_t mean_queue = round->queue_sum / round->looks;
@@ -123,7 +131,10 @@ static void end_round(struct site_flow *flow, const struct flow_look *look, stru
 
     if (queued || overflowed) {
         found_full(flow);
+        /* With no queue the link may have stood idle while the losses were repaired, so its rate is only halved. */
+        double least_top = queued ? 0 : flow->rate.top / MOST_GAIN;
         rate_forget(&flow->rate);
+        flow->rate.top = fmax(flow->rate.top, least_top);
     } else {
         /* It looks for twice as much as it last found. A new limit takes two rounds to show in the rate. */
         double growth = flow->rate.top / fmax(flow->earlier_tops[1], 1) - 1;

@@ -44,6 +44,7 @@ struct site_flow {
     duration_t earlier_queue; /* the last round's mean */
     uint8_t stubborn_rounds;  /* in which a full link's queue has not fallen */
     bool was_full;            /* ever */
+    bool queue_stood;         /* before every transfer, throughout the last round */
     struct flow_round round;
     struct rate_mark burst_began;
     instant_t heard_at;
@@ -73,3 +74,6 @@ bool flow_is_full(const struct site_flow *flow, duration_t own_queue);
 
 /* How much longer a transfer that started `age` ago needs to reach the site's rate. */
 duration_t flow_horizon(const struct site_flow *flow, duration_t age);
+
+/* The most that crosses so soon that turns and pacing would only delay it; 0 until a rate is known. */
+double flow_brief_bytes(const struct site_flow *flow);

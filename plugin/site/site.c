@@ -22,6 +22,16 @@ void site_init(struct site *site)
     site->horizon = flow_horizon(&site->flow, 0);
 }
 
+static bool is_brief(const struct site *site)
+{
+    return fmax((double)site->started_bytes, (double)site->expected_bytes) < flow_brief_bytes(&site->flow);
+}
+
+static bool is_paced(const struct site *site)
+{
+    return !is_brief(site) && flow_is_paced(&site->flow);
+}
+
 static duration_t queue_of(const struct site_member *member)
 {
     return later(member->latest.round_trip - member->latest.least_round_trip, 0);
@@ -76,7 +86,7 @@ static void set_load(struct site *site, struct site_member *member, uint64_t byt
 
 static bool has_room(const struct site *site)
 {
-    return !site->sending || site->load - site->sending->prev->load < 1;
+    return !site->sending || is_brief(site) || site->load - site->sending->prev->load < 1;
 }
 
 double site_width(const struct site *site)
@@ -92,6 +102,7 @@ static void begin_sending(struct site *site, struct site_member *member)
     } else {
         site->sending_count++;
         member->stalled = member->queues_alone = false;
+        member->round_bytes = 0;
     }
     DL_APPEND(site->sending, member);
 }
@@ -136,12 +147,17 @@ bool site_request(struct site *site, struct site_member *member, uint32_t bytes,
 void site_start(struct site *site, struct site_member *member, uint32_t bytes, instant_t now)
 {
     stop_waiting(site, member);
+    if (site->moving_count == 0) {
+        site->started_bytes = 0;
+        site->expected_bytes = (uint64_t)bytes * site->member_count;
+    }
+    site->started_bytes += bytes;
     if (!member->granted)
         begin_sending(site, member);
     member->granted = false;
     if (member->latest.remaining_bytes == 0) {
         member->started_at = member->advanced_at = now;
-        member->share = flow_is_paced(&site->flow) ? flow_limit(&site->flow) / (site->moving_count + 1) : 0;
+        member->share = is_paced(site) ? flow_limit(&site->flow) / (site->moving_count + 1) : 0;
     }
     member->latest.remaining_bytes += bytes;
     set_load(site, member, member->latest.remaining_bytes);
@@ -198,10 +214,11 @@ static bool queues_alone(const struct site_flow *flow, const struct site_member 
     return wanted_rate(member) > 0 && flow_is_full(flow, beyond_others);
 }
 
-/* Members that all meet a queue far below a ceiling are on a link that they share. */
+/* Members that all meet a queue far below a ceiling are on a link that they share. It must have stood for the whole
+ * round, since a burst's first round is slow on any link, and ends in a queue. */
 static double revised(const struct site_flow *flow, double ceiling, double rate)
 {
-    bool is_shared = flow_is_full(flow, flow_own_queue(flow, flow->queue)) && 2 * rate < ceiling;
+    bool is_shared = flow->queue_stood && 2 * rate < ceiling;
     return is_shared || rate > DIFFERENT * ceiling ? 0 : ceiling;
 }
 
@@ -238,7 +255,7 @@ static void share_out(struct site *site)
     for (struct site_member *member = site->sending; member; member = member->next) {
         kept_for_younger -= fmin(least, wanted_rate(member));
         double share = fmax(left - kept_for_younger, least);
-        member->share = flow_is_paced(&site->flow) ? share : 0;
+        member->share = is_paced(site) ? share : 0;
         left -= fmin(share, wanted_rate(member));
     }
 }

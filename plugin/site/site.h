@@ -40,9 +40,12 @@ struct site_member {
 struct site {
     struct heap waiting;
     struct site_member *sending;
+    uint32_t member_count; /* kept by the caller */
     uint32_t waiting_count, sending_count;
     uint32_t moving_count; /* those of `sending` that have not stalled */
     double load;           /* 1 keeps the link busy until the horizon */
+    /* Since the site was last idle: what has started, and its first message times the members, who may all get it. */
+    uint64_t started_bytes, expected_bytes;
     duration_t horizon;
     double ceiling; /* that of the fastest member, which stands for those that have none yet */
     struct site_flow flow;

@@ -31,6 +31,7 @@ class Connection(NamedTuple):
     written_bytes: int
     acked_bytes: int
     limit_bit_s: int | None
+    is_bbr: bool
 
 
 class ShapedLink:
@@ -72,7 +73,8 @@ class ShapedLink:
             # TCP's own rate comes first. The socket's limit follows it, if there is one.
             limit = re.search(r" pacing_rate \d+bps/(\d+)bps", line)
             acked_bytes, queued_bytes = int(acked[1]) if acked else 0, int(line.split()[1])
-            found.append(Connection(acked_bytes + queued_bytes, acked_bytes, int(limit[1]) if limit else None))
+            limit_bit_s = int(limit[1]) if limit else None
+            found.append(Connection(acked_bytes + queued_bytes, acked_bytes, limit_bit_s, "bbr" in line.split()))
         return found
 
 

@@ -67,6 +67,24 @@ def test_members_take_turns_at_about_the_links_rate_and_the_limit_is_then_lifted
     assert [member.receive().payload for member in members] == [IMAGE] * MEMBERS
 
 
+def test_on_a_lossy_link_bbr_is_lent_for_a_transfer_and_then_taken_back(link, make_broker):
+    watched = start(make_broker)
+    members = join(link, "member", 2)
+    publisher = watched.broker.connect()
+    link.set_loss(0.05)
+
+    def is_lent():
+        looks = link.connections()
+        if all(each.acked_bytes == each.written_bytes for each in looks):
+            publisher.publish("m/image", IMAGE)
+        return any(each.is_bbr for each in looks) or watched.broker.log_lines("BBR is not available")
+
+    wait_until(is_lent, "a member to be given BBR, or the kernel to refuse it")
+    link.set_loss(0)
+    assert [member.receive().payload for member in members] == [IMAGE] * 2
+    wait_until(lambda: not any(each.is_bbr for each in link.connections()), "every member to have CUBIC again")
+
+
 def test_site_prefix_off_ends_turns_and_limits(link, make_broker):
     watched = start(make_broker, site_prefix="off")
     join(link, "member", MEMBERS)
@@ -106,7 +124,7 @@ def test_a_turn_is_awaited_no_longer_than_max_hold(link, make_broker):
     wait_until(lambda: all(each.written_bytes > 1000 for each in link.connections()), "every member to be started")
 
 
-@pytest.mark.parametrize("trouble", ["stops reading", "vanishes"])
+@pytest.mark.parametrize("trouble", ["stops reading", "vanishes", "is taken over"])
 def test_a_member_in_trouble_loses_its_turn(link, make_broker, trouble):
     watched = start(make_broker)
     publisher = watched.broker.connect()
@@ -118,4 +136,6 @@ def test_a_member_in_trouble_loses_its_turn(link, make_broker, trouble):
     if trouble == "vanishes":
         for member in troubled:
             member.reset()
+    elif trouble == "is taken over":
+        join(link, "troubled", 4)
     assert [member.receive().payload for member in healthy] == [IMAGE] * 2

@@ -40,6 +40,7 @@ static instant_t now;
 static void begin(void)
 {
     site_init(&site);
+    site.member_count = MEMBERS;
     memset(members, 0, sizeof members);
     now = SECOND;
 }
@@ -165,9 +166,75 @@ TEST(test_separate_links_do_not_wait_once_they_are_known)
         begin();
         struct outcome first = burst(network);
         assert_true(first.mean_s - first.mean_transfer_s < 25 * to_seconds(network->round_trip));
-        struct outcome second = burst(network);
-        assert_true(second.mean_s < 1.05 * second.mean_transfer_s);
+        for (int again = 0; again < 4; again++) {
+            struct outcome next = burst(network);
+            assert_true(next.mean_s < 1.05 * next.mean_transfer_s);
+        }
     }
+}
+
+/* One look, a round trip after the last, at two members who each have this much delivered and meet this queue. */
+static void look_at_two(uint64_t delivered_bytes, uint64_t resent_bytes, duration_t queue)
+{
+    const duration_t path = 50 * MILLISECOND;
+    now += path + later(queue, 5 * MILLISECOND);
+    for (int i = 0; i < 2; i++) {
+        struct site_progress progress = {delivered_bytes,    resent_bytes, 1000000, 1e6, path + queue, path,
+                                         .speeding_up = true};
+        site_report(&site, &members[i], &progress, now);
+    }
+    site_review(&site, now);
+}
+
+static void start_two(void)
+{
+    for (int i = 0; i < 2; i++)
+        site_start(&site, &members[i], 1000000, now);
+    look_at_two(1000, 0, 0);
+}
+
+TEST(test_separate_links_are_not_forgotten_in_the_first_round_of_a_burst)
+{
+    /* Too slow for the known links, as when the queue has only just formed; and just their rate. */
+    const uint64_t delivered[] = {40000, 150000};
+    for (int i = 0; i < 2; i++) {
+        begin();
+        site.ceiling = members[0].ceiling = members[1].ceiling = 1e6;
+        members[0].round_bytes = members[1].round_bytes = i ? 100000 : 0; /* from the end of the last burst */
+        start_two();
+        now -= 50 * MILLISECOND;
+        look_at_two(0, 0, 0);
+        look_at_two(delivered[i], 0, 100 * MILLISECOND);
+        assert_true(site.flow.rate.current > 0);
+        assert_true(site.ceiling > 0);
+    }
+}
+
+TEST(test_an_idle_round_of_repairs_does_not_end_the_sites_rate)
+{
+    begin();
+    start_two();
+    look_at_two(150000, 0, 0);
+    double rate = site.flow.rate.top;
+    look_at_two(15000, 0, 0);
+    look_at_two(15000, 10000, 0);
+    assert_true(site.flow.rate.top < rate && site.flow.rate.top > 0.4 * rate);
+}
+
+TEST(test_a_burst_that_crosses_in_a_few_round_trips_has_no_turns_and_no_limits)
+{
+    begin();
+    burst(&(struct network){500e3, true, 512 * MILLISECOND, .message_bytes = 500000});
+    for (int i = 0; i < MEMBERS; i++) {
+        assert_true(site_request(&site, &members[i], 20000, now));
+        site_start(&site, &members[i], 20000, now);
+        assert_true(members[i].share == 0);
+    }
+    /* More of the same is no longer brief. */
+    for (int i = 0; i < MEMBERS; i++)
+        site_start(&site, &members[i], 20000, now);
+    site_review(&site, now);
+    assert_true(members[0].share > 0);
 }
 
 TEST(test_site_that_becomes_one_slow_link_takes_turns_again)
@@ -242,6 +309,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_shared_link_is_kept_full_by_a_few_and_its_queue_short),
         cmocka_unit_test(test_separate_links_do_not_wait_once_they_are_known),
+        cmocka_unit_test(test_separate_links_are_not_forgotten_in_the_first_round_of_a_burst),
+        cmocka_unit_test(test_an_idle_round_of_repairs_does_not_end_the_sites_rate),
+        cmocka_unit_test(test_a_burst_that_crosses_in_a_few_round_trips_has_no_turns_and_no_limits),
         cmocka_unit_test(test_site_that_becomes_one_slow_link_takes_turns_again),
         cmocka_unit_test(test_a_link_that_has_become_faster_is_used),
         cmocka_unit_test(test_members_that_tcp_holds_back_make_room_for_more),

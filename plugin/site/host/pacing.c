@@ -52,6 +52,18 @@ static bool read_socket(struct session *session, struct socket_state *socket)
     return is_tcp;
 }
 
+static void lend_bbr(struct session *session, int fd)
+{
+    struct lanes *lanes = session->lanes;
+    if (!*session->site->own_algorithm.name)
+        session->site->own_algorithm = socket_algorithm(fd);
+    if (socket_restart_bbr(fd))
+        return;
+    if (!lanes->sites->no_bbr_until)
+        lanes_log(MOSQ_LOG_NOTICE, "BBR is not available, so sites on far or lossy links gain less. Load tcp_bbr.");
+    lanes->sites->no_bbr_until = lanes->now + BBR_RETRY;
+}
+
 static void apply_share(struct session *session)
 {
     struct site_part *pacing = session->site;
@@ -59,13 +71,19 @@ static void apply_share(struct session *session)
     if (pacing->member.share != pacing->limit)
         socket_limit_rate(fd, pacing->member.share);
     pacing->limit = pacing->member.share;
-    struct lanes *lanes = session->lanes;
-    if (lanes->now < lanes->sites->no_bbr_until || !site_member_lags(&pacing->site->turns, &pacing->member) ||
-        socket_restart_bbr(fd))
-        return;
-    if (!lanes->sites->no_bbr_until)
-        lanes_log(MOSQ_LOG_NOTICE, "BBR is not available, so sites on far or lossy links gain less. Load tcp_bbr.");
-    lanes->sites->no_bbr_until = lanes->now + BBR_RETRY;
+    if (session->lanes->now >= session->lanes->sites->no_bbr_until &&
+        site_member_lags(&pacing->site->turns, &pacing->member))
+        lend_bbr(session, fd);
+}
+
+/* The algorithm that the operator chose comes back. */
+static void end_transfer(struct session *session)
+{
+    struct socket_algorithm *own = &session->site->own_algorithm;
+    apply_share(session);
+    if (*own->name)
+        socket_set_algorithm(mosquitto_client_socket(session->client), own->name);
+    *own->name = '\0';
 }
 
 static double wanted_rate(const struct site_part *pacing, const struct socket_state *socket, uint64_t remaining_bytes)
@@ -105,7 +123,7 @@ static void look_at(struct session *session)
     }
     site_report(&pacing->site->turns, &pacing->member, &progress, session->lanes->now);
     if (progress.remaining_bytes == 0)
-        apply_share(session);
+        end_transfer(session);
 }
 
 static void look_soon(struct paced_site *site, duration_t round_trip)
@@ -168,7 +186,7 @@ static void join(struct session *session, const mosquitto_property *properties)
             return;
         }
     }
-    site->members++;
+    site->turns.member_count++;
     session->site->site = site;
     session->link->site_busy_until = &site->busy_until;
 }
@@ -182,7 +200,7 @@ static void leave(struct session *session)
     note_load(site);
     *session->site = (struct site_part){.session = session};
     session->link->site_busy_until = NULL;
-    if (--site->members == 0) {
+    if (--site->turns.member_count == 0) {
         timer_cancel(&site->lanes->timers, &site->timer);
         HASH_DELETE(hh, site->lanes->sites->by_name, site);
         free(site);
@@ -199,7 +217,7 @@ const struct module site_module = {
 
 static bool is_paced(const struct site_part *pacing)
 {
-    return pacing->site && pacing->site->members > 1 && pacing->least_round_trip >= NEARBY_ROUND_TRIP;
+    return pacing->site && pacing->site->turns.member_count > 1 && pacing->least_round_trip >= NEARBY_ROUND_TRIP;
 }
 
 bool pacing_request(struct session *session, uint32_t bytes, instant_t waiting_since)

@@ -5,6 +5,7 @@
 #include <uthash.h>
 
 #include "link/host/measure.h"
+#include "session/host/socket.h"
 #include "site/options.h"
 #include "site/site.h"
 
@@ -12,7 +13,6 @@ struct paced_site {
     UT_hash_handle hh;
     char name[INET6_ADDRSTRLEN + sizeof "/128"]; /* an address, or a prefix */
     struct lanes *lanes;
-    uint32_t members;
     struct site turns;
     instant_t busy_until; /* NEVER while it has a transfer */
     struct timer timer;
@@ -32,7 +32,8 @@ struct site_part {
     double limit;         /* on its socket's rate; 0 is none */
     uint32_t retransmits; /* TCP's counts at the last look */
     uint64_t delivered_bytes;
-    uint64_t done_at_bytes; /* what that count is when the transfer ends */
+    uint64_t done_at_bytes;                /* what that count is when the transfer ends */
+    struct socket_algorithm own_algorithm; /* while a transfer has BBR in its place */
 };
 
 extern const struct module site_module;
