@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(mosquitto_lanes VERSION 0.1.0 DESCRIPTION "Mosquitto for links that go bad" LANGUAGES C)
+project(mosquitto_lanes VERSION 0.2.0 DESCRIPTION "Mosquitto for links that go bad" LANGUAGES C)
 
 option(LANES_TESTS "Build the unit tests, test plugins and lab tools" ON)
 option(LANES_SANITIZE "Build everything, Mosquitto included, with ASan and UBSan" OFF)

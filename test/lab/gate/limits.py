@@ -14,7 +14,6 @@ from lab.settings.experiment import Choices, Setting
 from lab.settings.schema import boolean, line, name, sections, setting, whole
 
 SHIPPED = Path(__file__).parent / "limits.toml"
-OURS = "lanes"
 
 
 def _ratio(value: object) -> float:
@@ -27,12 +26,13 @@ def _ratio(value: object) -> float:
 class Trial:
     scenario: str = setting("scenario", line)
     case: str | None = setting("case", name, None)
+    variant: str = setting("variant", name, "lanes")
     repeats: int = setting("repeat", whole(1, 100), 1)
     is_alone: bool = setting("alone", boolean, False)
 
     def read(self, label: str) -> Setting:
         # Listing sockets for the timeline takes processor time from the runs beside this one.
-        overrides = {"compare": [BASELINE, OURS]} | ({} if self.is_alone else {"sample_every": "1 h"})
+        overrides = {"compare": [BASELINE, self.variant]} | ({} if self.is_alone else {"sample_every": "1 h"})
         choices = Choices(cases=[self.case] if self.case else [], overrides=dict(overrides))
         first, *others = experiment.read(experiment.find(self.scenario), choices)
         if others:

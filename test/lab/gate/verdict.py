@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lab import LabError
-from lab.gate.limits import OURS, Figure
+from lab.gate.limits import Figure
 from lab.report.measures import FAULTS
 from lab.report.summary import BASELINE, Comparison
 from lab.settings.schema import suggest
@@ -28,7 +28,8 @@ def judge(figure: Figure, comparison: Comparison) -> Verdict:
     if figure.measure not in comparison.measures:
         known = suggest(figure.measure, comparison.measures)
         raise LabError(f'{figure.trial} has no measure "{figure.measure}"; {known}')
-    stock, ours = (comparison.measures[figure.measure][variant] for variant in (BASELINE, OURS))
+    (tried,) = comparison.results.keys() - {BASELINE}
+    stock, ours = (comparison.measures[figure.measure][variant] for variant in (BASELINE, tried))
     stock_value, stock_cell, ratio_prefix = stock.value, _cell(stock.value), ""
     if stock_value is None and stock.unit == "s":
         # What never arrived took longer than the run, which bounds the ratio from above.
@@ -36,7 +37,7 @@ def judge(figure: Figure, comparison: Comparison) -> Verdict:
         stock_cell, ratio_prefix = f"never (>{written(stock_value)})", "<"
 
     ratio = ours.value / stock_value if ours.value and stock_value else None
-    counts = {name: comparison.measures[name][OURS].value for name in DISQUALIFYING}
+    counts = {name: comparison.measures[name][tried].value for name in DISQUALIFYING}
     failures = [f"{written(count)} {name}" for name, count in counts.items() if count]
     if ratio is None:
         failures.append("not measured")
