@@ -56,7 +56,8 @@ BROKER_EXPORT int mosquitto_client_socket(const struct mosquitto *client)
 BROKER_EXPORT void mosquitto_client_widen(struct mosquitto *client, uint16_t messages)
 {
 	if(!db.config->max_inflight_messages_set && !client->bridge && messages > client->msgs_out.inflight_maximum){
-		client->msgs_out.inflight_maximum = client->msgs_out.inflight_quota = messages;
+		client->msgs_out.inflight_maximum = messages;
+		client->msgs_out.inflight_quota = messages;
 	}
 }
 

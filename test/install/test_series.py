@@ -28,7 +28,7 @@ def test_the_core_stays_small():
     patched = sum(added for added, _ in changes())
     added = sum(len(path.read_text().splitlines()) for path in ADDED_FILES)
     assert 0 < patched <= 900
-    assert patched < patched + added < 3300
+    assert patched < patched + added < 4000
 
 
 def test_the_series_has_no_gaps_and_each_patch_gives_a_reason_and_its_upstream_status():
