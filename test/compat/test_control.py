@@ -113,6 +113,7 @@ VARYING = re.compile(
     | (?<!\S)-(?![^\s,)])   # not measured yet
     | (?<=Lanes\ )\S+       # the version
     | (?<=127.0.0.1:)\d+
+    | (?<=\ )[\d.]+(?=\n\d+\ of\ \d+\ sites)  # a site's width
     | \d+(?=\ sent)""",
     re.VERBOSE,
 )

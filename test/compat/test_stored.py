@@ -81,8 +81,9 @@ def test_a_backlog_arrives_whole_and_ahead_of_newer_messages(edge, cloud):
     assert edge.status()["broker"]["discarded"] == {"expired": 1}
 
 
-def test_a_bridge_to_an_ordinary_far_end_gains_the_journal(edge):
-    assert (bridge_status(edge, "up")["journaled"], bridge_status(edge, "plain")["journaled"]) == (True, True)
+def test_a_bridge_to_an_ordinary_far_end_gains_the_journal(edge, request):
+    assert bridge_status(edge, "up")["journaled"]
+    assert bridge_status(edge, "plain")["journaled"] == (request.node.callspec.params["open_stored"] != "released")
 
 
 def test_what_was_set_aside_can_still_be_read_as_the_manual_says(edge):
