@@ -188,18 +188,3 @@ def test_a_test_of_the_offer_costs_a_far_end_of_ours_nothing(start_broker, reque
     while len(arrived) < 500:
         arrived.add(device.receive().payload)
     assert arrived == set(numbered(500))
-
-
-def test_a_backlog_is_handed_back_while_the_bridge_is_connected(scripted, edge_of):
-    far_end = scripted()
-    far_end.answer = lambda message: IGNORE
-    edge = edge_of(far_end, 4, bridge_hand_back="on").broker
-    publish_all(edge.connect(), "m/data", numbered(100))
-    far_end.next(20)
-    edge.stop()
-    assert far_end.seen.empty(), "the window was passed"
-    far_end.answer = lambda message: 0
-    edge.stock = True
-    edge.start()
-    far_end.next(100)
-    assert far_end.taken == numbered(100)

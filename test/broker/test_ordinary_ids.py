@@ -102,6 +102,17 @@ def test_a_cut_between_pubrec_and_pubrel_delivers_each_once(holding_site, versio
     assert site.payloads() == numbered(WINDOW, 2)
 
 
+def test_a_hand_back_between_pubrec_and_pubrel_loses_nothing(holding_site):
+    site = holding_site(5)
+    site.edge.options["bridge_hand_back"] = "on"
+    site.edge.reload()
+    site.edge.stop()
+    site.edge.stock = True
+    site.edge.start()
+    site.link.up = True
+    assert [message.payload for message in site.subscriber.receive_many(WINDOW)] == numbered(WINDOW, 2)
+
+
 def test_a_far_end_that_hangs_up_on_an_unknown_pubrel_still_gets_all(scripted, make_broker):
     far_end = scripted()
     far_end.release = lambda packet_id: 0 if packet_id in far_end.held_ids else CLOSE

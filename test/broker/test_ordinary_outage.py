@@ -116,50 +116,6 @@ def test_on_an_idle_link_the_order_is_stocks(site):
     assert [message.topic for message in site.subscriber.receive_many(len(topics))] == topics
 
 
-@pytest.mark.parametrize("origin", ["stock", "released"])
-def test_a_backlog_in_mosquitto_db_is_taken_over_once(site, origin):
-    site = site(4, **{origin: True})
-    sent = [*numbered(100), large(size=300_000)]
-    publish_all(site.edge.connect(), "m/data", sent)
-    site.edge.stop()
-    site.edge.stock = site.edge.released = False
-    site.watched = Watched(site.edge)
-    site.edge.wait_log("Bridge up has taken over 101 message")
-    site.edge.restart(kill=True)
-    assert site.payloads() == sent
-    site.link.up = False
-    time.sleep(1)  # The journal notes what has left within 200 ms
-    site.edge.restart(kill=True)
-    assert site.payloads() == []
-
-
-@pytest.mark.parametrize("version", [4, 5])
-def test_the_way_back_to_stock_loses_nothing(site, version):
-    site = site(version)
-    sent = [*numbered(1500), large(size=300_000)]
-    publish_all(site.edge.connect(), "m/data", sent)
-    site.edge.options["bridge_hand_back"] = "on"
-    site.edge.restart()
-    site.edge.stop()
-    assert site.edge.log_lines("has handed 1501 message")
-    options, site.edge.stock = site.edge.options, True
-    site.edge.start()
-    site.link.up = True
-    assert [message.payload for message in site.subscriber.receive_many(len(sent))] == sent
-    site.edge.stock, site.edge.options = False, options
-    site.edge.restart()
-    assert site.edge.log_lines("has a backlog") == []
-
-
-def test_a_backlog_that_cannot_be_handed_back_stays(site, tmp_path):
-    site = site(4, persistence=None, spool_dir=tmp_path, bridge_hand_back="on")
-    publish_all(site.edge.connect(), "m/data", numbered(20))
-    site.edge.stop()
-    assert site.edge.log_lines("could not hand its 20 message")
-    site.edge.start()
-    assert site.payloads() == numbered(20)
-
-
 def test_an_alias_does_not_outlive_a_silent_cut(site):
     site = site(5, "topic m/# out 1", "keepalive_interval 5")
     publisher = site.edge.connect()

@@ -84,7 +84,7 @@ struct bridge {
     struct courier courier;
     struct offer offers[OFFER_ADDRESSES];
     struct attempt attempt;
-    bool warned, handed_back;
+    bool warned;
     struct store_ids taken_now;
     uint64_t taken_over_messages;
     struct backlog_walk *walks;
@@ -134,8 +134,6 @@ struct bridges {
         TAKEOVER_GOES_ON,
         TAKEOVER_GIVEN_UP
     } takeover;
-    bool handing_back;
-    uint64_t database_file; /* The inode of mosquitto.db before the last save */
     uint8_t *frame;
     struct codec codec;
     struct purse packing; /* For the codec and the histories */
@@ -218,9 +216,8 @@ bool ordinary_has_newer_retained(const struct bridge *bridge, const char *topic)
 /* moving.c. Returns false to leave a restored message of a configured bridge to its session. */
 bool takeover_offer(struct session *session, const struct mosquitto_entry_info *info);
 void takeover_end(struct bridge *bridge);
-/* Before the last save, and after it. */
-void hand_back_all(struct lanes *lanes);
-void hand_back_end(struct bridge *bridge);
+/* Returns whether a persistence plugin must commit now. */
+bool hand_back_all(struct lanes *lanes);
 
 /* operate.c. The filter "" is the whole bridge. Returns false if out of memory. */
 bool bridge_pause(struct bridge *bridge, const char *filter, bool stored);

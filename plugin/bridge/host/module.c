@@ -80,8 +80,7 @@ static uint64_t take(void *context, const struct mosquitto_entry_info *info, boo
 static bool follow(void *context, void *entry, const struct mosquitto_entry_info *info)
 {
     struct session *session = context;
-    return session->lanes->bridges->handing_back ||
-           (session->outlet && courier_follow(&bridge_of(session->outlet)->courier, entry, info));
+    return session->outlet && courier_follow(&bridge_of(session->outlet)->courier, entry, info);
 }
 
 /* This is also how a bridge that a reload has added becomes known. */
@@ -97,11 +96,9 @@ static uint64_t waiting(void *lanes, struct mosquitto *client)
     return bridge_has_pause(bridge, "") ? 0 : bridge->outlet.keeper.outbox.all.messages;
 }
 
-static bool stopping(void *context)
+static bool stopping(void *lanes)
 {
-    struct lanes *lanes = context;
-    hand_back_all(lanes);
-    return lanes->bridges->options.hand_back != HAND_BACK_OFF;
+    return hand_back_all(lanes);
 }
 
 static const struct mosquitto_courier courier = {follow, courier_resend, courier_ended, waiting, stopping};
@@ -137,7 +134,8 @@ static void stop(struct lanes *lanes)
 {
     FOR_EACH_BRIDGE (lanes, bridge) {
         position_keep_parts(&bridge->position, lanes->scribe->durable, NEVER);
-        hand_back_end(bridge);
+        if (lanes->bridges->options.hand_back != HAND_BACK_OFF)
+            courier_end_hand_back(&bridge->courier);
     }
     bridge_free_all(lanes);
     free(lanes->bridges->frame);

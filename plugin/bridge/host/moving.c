@@ -1,9 +1,8 @@
-/* Moves a backlog from mosquitto.db to the journal at a start, and back at a stop if the operator asks. */
+/* Moves a backlog from Mosquitto's persistence to the journal at a start, and back at a stop if the operator asks. */
 #include <inttypes.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "bridge/host/bridge.h"
+#include "plain/host/persistence.h"
 
 /* If the journal cannot take a backlog whole, it is safer where it is. */
 static bool journal_is_sound(struct lanes *lanes)
@@ -16,10 +15,7 @@ static bool journal_is_sound(struct lanes *lanes)
 static bool may_take_over(struct lanes *lanes)
 {
     struct scribe *scribe = lanes->scribe;
-    struct statvfs disk;
-    /* A persistence plugin would have to be told of each message, and at a time when the journal is sure to have it. */
-    if (mosquitto_persistence_plugin_file() || !*scribe->folder || statvfs(scribe->folder, &disk) != 0 ||
-        (uint64_t)disk.f_bavail * disk.f_frsize < 2 * scribe->database_bytes)
+    if (!disk_has_room(scribe->folder, 2 * (scribe->database_bytes + sqlite_store_bytes())))
         return false;
     return (scribe->journal || bridges_open_journal(lanes, false)) && journal_is_sound(lanes);
 }
@@ -76,106 +72,23 @@ void takeover_end(struct bridge *bridge)
                     (struct journal_step){ids.last_id ? JOURNAL_SET : JOURNAL_UNSET, JOURNAL_SYNCED, .after_puts = true,
                                           .fact = fact},
                     NULL);
-    if (!bridge->taken_over_messages)
-        return;
-    /* Before mosquitto.db can be saved without them. */
-    scribe_finish(bridge->outlet.lanes->scribe);
-    lanes_log(MOSQ_LOG_NOTICE, "Bridge %s has taken over %" PRIu64 " message(s) from mosquitto.db.",
-              bridge_name(bridge), bridge->taken_over_messages);
+    /* The journal has them before the database can be written without them. */
+    struct mosquitto *client = mosquitto_client(bridge->outlet.client_id);
+    if (ids.last_id && journal_is_sound(bridge->outlet.lanes) && client)
+        mosquitto_client_drop_taken(client);
+    if (bridge->taken_over_messages)
+        lanes_log(MOSQ_LOG_NOTICE, "Bridge %s has taken over %" PRIu64 " message(s) from %s.", bridge_name(bridge),
+                  bridge->taken_over_messages, database_name());
 }
 
-struct handing_back {
-    struct backlog_walk walk;
-    bool ended, failed;
-};
-
-static bool hand_back_one(struct backlog_walk *walk, const struct backlog_item *item)
+bool hand_back_all(struct lanes *lanes)
 {
-    struct handing_back *back = (struct handing_back *)walk;
-    struct bridge *bridge = bridge_of(container_of(walk->keeper, struct outlet, keeper));
-    const struct carried_message *message = &item->oldest;
-    uint8_t *mapped = item->stream ? stream_map(item->stream) : NULL;
-    struct mosquitto_base_msg msg = {
-        .topic = (char *)message->topic.at,
-        .payload = item->stream ? mapped : (void *)message->payload.at,
-        .payloadlen = (uint32_t)message->payload.bytes,
-        .qos = message->qos,
-        .retain = message->retain,
-        .expiry_time = item->expires_at_s,
-    };
-    int error = msg.payload ? MOSQ_ERR_SUCCESS : MOSQ_ERR_NOMEM;
-    if (!error && message->properties.bytes)
-        error =
-            mosquitto_properties_unpack(message->properties.at, (uint32_t)message->properties.bytes, &msg.properties);
-    bridge->outlet.lanes->bridges->handing_back = true;
-    if (!error)
-        error = mosquitto_client_enqueue(mosquitto_client(bridge->outlet.client_id), &msg);
-    bridge->outlet.lanes->bridges->handing_back = false;
-    back->failed |= error && error != MOSQ_ERR_ACL_DENIED;
-    mosquitto_property_free_all(&msg.properties);
-    if (mapped)
-        stream_unmap(item->stream, mapped);
-    return false;
-}
-
-static void hand_back_ended(struct backlog_walk *walk, bool whole)
-{
-    struct handing_back *back = (struct handing_back *)walk;
-    back->ended = true;
-    back->failed |= !whole;
-}
-
-static void hand_back(struct bridge *bridge)
-{
-    struct scribe *scribe = bridge->outlet.lanes->scribe;
-    struct handing_back back = {
-        .walk = {&bridge->outlet.keeper, BACKLOG_MESSAGES_ALL, hand_back_one, .ended = hand_back_ended}};
-    sender_recall(&bridge->sender);
-    courier_put_back_returned(&bridge->courier);
-    backlog_end_all(&bridge->walks);
-    backlog_begin(&bridge->walks, &back.walk);
-    /* Each job answers a page, unless the disk fails. */
-    for (uint64_t jobs = 4 * bridge->outlet.keeper.outbox.all.messages + 4; !back.ended && jobs > 0; jobs--)
-        scribe_finish(scribe);
-    backlog_end_all(&bridge->walks);
-    bridge->handed_back = !back.failed;
-}
-
-static uint64_t database_file(void)
-{
-    struct stat about;
-    return mosquitto_persistence_file() && stat(mosquitto_persistence_file(), &about) == 0 ? about.st_ino : 0;
-}
-
-void hand_back_all(struct lanes *lanes)
-{
-    if (lanes->bridges->options.hand_back == HAND_BACK_OFF)
-        return;
-    lanes->bridges->database_file = database_file();
+    if (lanes->bridges->options.hand_back == HAND_BACK_OFF || !hand_back_fits(lanes))
+        return false;
     FOR_EACH_BRIDGE (lanes, bridge) {
-        if (bridge->outlet.keeper.outbox.flows && !bridge->displaced && bridge->outlet.keep_s > 0 &&
-            mosquitto_client(bridge->outlet.client_id))
-            hand_back(bridge);
+        sender_recall(&bridge->sender);
+        if (!bridge->displaced)
+            courier_hand_back(&bridge->courier, &bridge->walks);
     }
-}
-
-/* A save writes a new file and renames it. */
-void hand_back_end(struct bridge *bridge)
-{
-    struct bridges *bridges = bridge->outlet.lanes->bridges;
-    uint64_t count = bridge->outlet.keeper.outbox.all.messages;
-    if (bridges->options.hand_back == HAND_BACK_OFF || count == 0)
-        return;
-    if (!bridge->handed_back || database_file() == bridges->database_file) {
-        lanes_log(MOSQ_LOG_ERR,
-                  "Bridge %s could not hand its %" PRIu64 " message(s) back, so they stay in the journal. "
-                  "That needs persistence true, and room for mosquitto.db.",
-                  bridge->outlet.client_id, count);
-        return;
-    }
-    courier_recall(&bridge->courier, NULL, NULL);
-    keeper_discard_all(&bridge->outlet.keeper);
-    outlet_clear_retained(&bridge->outlet);
-    lanes_log(MOSQ_LOG_NOTICE, "Bridge %s has handed %" PRIu64 " message(s) back to mosquitto.db.",
-              bridge->outlet.client_id, count);
+    return !mosquitto_persistence_enabled();
 }

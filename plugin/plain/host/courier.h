@@ -4,12 +4,14 @@
  * packet id and resends it after a cut, as for any bridge. The message stays in the journal until that copy is
  * acknowledged.
  *
- *   choose.c   what goes next
- *   flights.c  a copy in flight, and what its end means
- *   ids.c      packet ids at QoS 2
- *   watch.c    a far end that closes the connection, or does not answer */
+ *   choose.c     what goes next
+ *   flights.c    a copy in flight, and what its end means
+ *   hand_back.c  the way back to stock Mosquitto
+ *   ids.c        packet ids at QoS 2
+ *   watch.c      a far end that closes the connection, or does not answer */
 #pragma once
 
+#include "backlog/host/backlog.h"
 #include "outbox/host/outlet.h"
 #include "outbox/shares.h"
 #include "plain/blame.h"
@@ -28,6 +30,7 @@ struct copy {
     struct courier *courier; /* NULL once that is gone */
     struct parcel *parcel;   /* NULL if it is unwanted, or is from an earlier run and has not been met yet */
     uint64_t id;
+    char *source; /* Mosquitto's, which names the original */
     bool unwanted, bulk, urgent;
     bool on_wire;          /* Of this connection */
     bool was_passed;       /* A later one has been acknowledged, on any connection */
@@ -77,6 +80,9 @@ struct courier {
     uint64_t throttled_id;
     unsigned throttled_count;
     bool took_another;
+
+    bool is_handing_back, has_handed_back;
+    uint64_t handed_back_messages, database_version;
 };
 
 /* flights.c. Mosquitto's hooks: */
@@ -116,6 +122,11 @@ void courier_doubt_ids(struct courier *courier);
 void courier_trust_ids(struct courier *courier);
 /* For a copy that keeps closing the connection. Returns true if its QoS may be why, and it is to go at QoS 1. */
 bool courier_give_up_qos2(struct courier *courier, const struct copy *copy);
+
+/* hand_back.c. The first two come before the last save, and the third after it. */
+bool hand_back_fits(const struct lanes *lanes);
+void courier_hand_back(struct courier *courier, struct backlog_walk **walks);
+void courier_end_hand_back(struct courier *courier);
 
 /* watch.c */
 void courier_connected(struct courier *courier);

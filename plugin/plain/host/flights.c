@@ -148,8 +148,9 @@ bool courier_follow(struct courier *courier, void *entry, const struct mosquitto
     if (id && info->restored && info->sent)
         copy = restore_copy(courier, info->msg->source_id);
     if (!copy)
-        return false;
+        return courier->is_handing_back;
     courier->handing = NULL;
+    copy->source = info->msg->source_id;
     DL_APPEND(courier->copies, copy);
     copy_mark_id(copy, true);
     if (!info->restored && info->qos > 0)
