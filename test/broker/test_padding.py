@@ -1,11 +1,13 @@
 """Probes that no client sees: small messages whose TLS record is padded."""
 
+import socket
+import subprocess
 import time
 
 import pytest
 
-from broker.harness import Client, large, wait_until
-from broker.harness.transport import open_stream
+from broker.harness import PATIENCE_S, Client, large, wait_until
+from broker.harness.transport import Stream, open_stream
 from broker.tls_records import SEAL_BYTES, RecordWatcher
 
 PROBE_BYTES = 10_000
@@ -76,3 +78,21 @@ def test_a_client_that_has_only_taken_short_records_is_sent_no_longer_one(watch)
         subscriber.receive()
     assert pass_small(subscriber, publisher, lengths, 5) == []
     assert max(lengths) < 4100
+
+
+def test_padding_keeps_to_the_record_length_that_a_client_asked_for(start_broker):
+    broker = start_broker(transports=["tls"], probe_interval="100ms", probe_size=PROBE_BYTES)
+    near, far = socket.socketpair()
+    near.settimeout(PATIENCE_S)
+    with near, far, RecordWatcher(broker.addresses["tls"]) as watcher:
+        command = ["openssl", "s_client", "-quiet", "-maxfraglen", "2048", "-connect", f"127.0.0.1:{watcher.port}"]
+        with subprocess.Popen(command, stdin=far, stdout=far, stderr=subprocess.DEVNULL) as tunnel:
+            try:
+                subscriber, publisher = Client(Stream(near), "sub"), broker.connect()
+                subscriber.subscribe("m/#")
+                publisher.publish("m/image", IMAGE)
+                assert subscriber.receive().payload == IMAGE
+                wait_until(lambda: pass_small(subscriber, publisher, watcher.lengths), "a padded record")
+                assert max(watcher.lengths) <= 2048 + SEAL_BYTES
+            finally:
+                tunnel.kill()
