@@ -7,6 +7,8 @@
 #define LEAST_HEADROOM 0.125
 /* CoDel's target (RFC 8289): a shorter queue is noise. */
 #define LEAST_QUEUE (5 * MILLISECOND)
+/* Pacing sends two segments at a time, so two transfers make this queue on a link that is not full. */
+#define CLUMP_BYTES (4 * SEGMENT_BYTES)
 /* Slow start's gain (RFC 5681), and BBR's for draining a queue (Cardwell et al., 2016). */
 #define MOST_GAIN 2.0
 #define LEAST_GAIN 0.75
@@ -16,8 +18,6 @@
 #define PATIENT_ROUNDS 4
 /* Until the link has been full, turns that would save less than this are not worth the risk that links are separate. */
 #define FIRST_HORIZON (750 * MILLISECOND)
-/* Turns at best halve the time of a burst. Awaiting one costs up to a round trip, and being paced half of another. */
-#define BRIEF_ROUND_TRIPS 3
 
 void flow_init(struct site_flow *flow)
 {
@@ -47,6 +47,8 @@ static duration_t wanted_queue(const struct site_flow *flow, double headroom)
 {
     double round_trip = (double)(flow->least_round_trip + ambient_queue(flow));
     duration_t noise = later(LEAST_QUEUE, earlier(ambient_queue(flow), flow->least_round_trip / 2));
+    if (flow->rate.top > 0)
+        noise = later(noise, from_seconds(CLUMP_BYTES / flow->rate.top));
     return later(noise, (duration_t)(fmax(headroom, LEAST_HEADROOM) * round_trip));
 }
 
@@ -81,7 +83,7 @@ duration_t flow_horizon(const struct site_flow *flow, duration_t age)
 
 double flow_brief_bytes(const struct site_flow *flow)
 {
-    return flow->rate.top * to_seconds(BRIEF_ROUND_TRIPS * flow->least_round_trip);
+    return flow->rate.top * to_seconds(flow->least_round_trip);
 }
 
 /* Slow start sends in bursts, whose acks show the link's rate some round trips before the link is full. */

@@ -75,5 +75,6 @@ bool flow_is_full(const struct site_flow *flow, duration_t own_queue);
 /* How much longer a transfer that started `age` ago needs to reach the site's rate. */
 duration_t flow_horizon(const struct site_flow *flow, duration_t age);
 
-/* The most that crosses so soon that turns and pacing would only delay it; 0 until a rate is known. */
+/* What crosses in a round trip; 0 until a rate is known. A customary buffer holds that much, and a turn or a limit
+ * would only delay it. */
 double flow_brief_bytes(const struct site_flow *flow);

@@ -221,18 +221,18 @@ TEST(test_an_idle_round_of_repairs_does_not_end_the_sites_rate)
     assert_true(site.flow.rate.top < rate && site.flow.rate.top > 0.4 * rate);
 }
 
-TEST(test_a_burst_that_crosses_in_a_few_round_trips_has_no_turns_and_no_limits)
+TEST(test_a_burst_that_crosses_in_a_round_trip_has_no_turns_and_no_limits)
 {
     begin();
     burst(&(struct network){500e3, true, 512 * MILLISECOND, .message_bytes = 500000});
     for (int i = 0; i < MEMBERS; i++) {
-        assert_true(site_request(&site, &members[i], 20000, now));
-        site_start(&site, &members[i], 20000, now);
+        assert_true(site_request(&site, &members[i], 8000, now));
+        site_start(&site, &members[i], 8000, now);
         assert_true(members[i].share == 0);
     }
     /* More of the same is no longer brief. */
     for (int i = 0; i < MEMBERS; i++)
-        site_start(&site, &members[i], 20000, now);
+        site_start(&site, &members[i], 8000, now);
     site_review(&site, now);
     assert_true(members[0].share > 0);
 }
@@ -311,7 +311,7 @@ int main(void)
         cmocka_unit_test(test_separate_links_do_not_wait_once_they_are_known),
         cmocka_unit_test(test_separate_links_are_not_forgotten_in_the_first_round_of_a_burst),
         cmocka_unit_test(test_an_idle_round_of_repairs_does_not_end_the_sites_rate),
-        cmocka_unit_test(test_a_burst_that_crosses_in_a_few_round_trips_has_no_turns_and_no_limits),
+        cmocka_unit_test(test_a_burst_that_crosses_in_a_round_trip_has_no_turns_and_no_limits),
         cmocka_unit_test(test_site_that_becomes_one_slow_link_takes_turns_again),
         cmocka_unit_test(test_a_link_that_has_become_faster_is_used),
         cmocka_unit_test(test_members_that_tcp_holds_back_make_room_for_more),
