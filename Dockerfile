@@ -2,8 +2,9 @@
 ARG BASE=docker.io/library/debian:bookworm-slim
 ARG BUILD_BASE=${BASE}
 
-# For another platform this stage cross-compiles, so that no compiler is emulated.
-FROM --platform=${BUILDPLATFORM:-linux} ${BUILD_BASE} AS build
+# If BUILD_BASE is not of TARGETARCH, this stage cross-compiles. No form of FROM --platform suits BuildKit, podman and
+# Docker's older builder alike.
+FROM ${BUILD_BASE} AS build
 ARG TARGETARCH
 WORKDIR /source
 COPY dev ./

@@ -9,7 +9,6 @@ from broker.harness import ROOT
 from packages.conftest import once
 from packages.podman import BASE_IMAGE, LIMITS, make_base_image, podman
 
-PLATFORMS = {"arm64": "linux/arm64", "armhf": "linux/arm/v7"}
 ROUND_TRIP = """
 head -c 1500000 /dev/urandom >/tmp/photo
 until mosquitto_pub -t photo -q 1 -r -f /tmp/photo; do sleep 1; done
@@ -44,8 +43,10 @@ def test_the_package_installs_and_runs(arm, arm_base, run_container):
 def test_the_image_builds_and_runs(arm, arm_base, run_container):
     image = f"localhost/mosquitto-lanes-{arm.name}"
     bases = ["--build-arg", f"BASE={arm_base}", "--build-arg", f"BUILD_BASE={BASE_IMAGE}"]
-    options = ["--format", "docker", "--pull=never", "--network", "host", *LIMITS, "--platform", PLATFORMS[arm.name]]
-    podman("build", *options, *bases, "--tag", image, ROOT)
+    options = ["--format", "docker", "--pull=never", "--network", "host", *LIMITS]
+    podman("build", *options, *bases, "--build-arg", f"TARGETARCH={arm.name}", "--tag", image, ROOT)
+    architecture = podman("image", "inspect", "--format", "is {{.Architecture}}", image).stdout
+    assert architecture.endswith(f"is {arm.name.removesuffix('hf')}\n")
     container = run_container(image, "mosquitto", "-c", "/mosquitto-no-auth.conf")
     assert "lanes: " in container.wait_log("running")
     assert container.shell(ROUND_TRIP).stdout.endswith(MACHINES[arm.name])
