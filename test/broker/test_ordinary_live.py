@@ -7,16 +7,10 @@ from broker.ordinary import CLOSE, IGNORE, bridge_to, numbered, publish_all
 from broker.watching import Admin, Watched
 
 
-def holding(scripted, **properties):
-    far_end = scripted(**properties)
+def holding(scripted):
+    far_end = scripted()
     far_end.answer = lambda message: IGNORE
     return far_end
-
-
-def take_all(far_end, in_flight):
-    far_end.answer = lambda message: 0
-    for message in in_flight:
-        far_end.ack(message)
 
 
 def test_a_live_first_value_passes_its_backlog_and_stays_the_retained_one(site):
@@ -58,11 +52,12 @@ def test_a_purge_spares_what_is_in_flight_and_nothing_else(scripted, make_broker
     watched = Watched(make_broker(bridge_to(far_end.port, 4), persistence="builtin"))
     publisher = watched.broker.connect()
     publish_all(publisher, "m/data", numbered(100))
-    in_flight = far_end.next(20)
+    far_end.next(20)
     assert Admin(watched.broker).data("purgeBacklog", bridge="up") == {"purged": 80}
     publish_all(publisher, "m/data", [b"later"])
-    watched.broker.restart(kill=True)
-    take_all(far_end, far_end.next(len(in_flight)))
+    watched.broker.kill()
+    far_end.answer = lambda message: 0
+    watched.broker.start()
     wait_settled(watched)
     assert far_end.taken == [*numbered(20), b"later"]
 
