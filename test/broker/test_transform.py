@@ -287,3 +287,14 @@ def test_the_example_turns_two_providers_into_one_model(start_broker, start_with
             "values": [{**temperature, "value": 7.1}],
         },
     }
+
+
+def test_a_misspelt_connection_is_warned_of(make_broker, start_broker):
+    broker = make_broker(connection(start_broker().port, "topic # out 1"))
+    add_program(broker, "upp t/# out", ".")
+    broker.start()
+    broker.wait_log('Bridge up does not get the transform .*program.jq. "upp" names no connection')
+    add_program(broker, "up t/# out", ".")
+    reload(broker)
+    broker.connect().ping()
+    assert len(broker.log_lines("names no connection")) == 1

@@ -79,6 +79,8 @@ def test_what_is_not_json_fails(tmp_path):
         ("to_topic(.)", '"$lanes/bridge"', "cannot publish to"),
         ("to_topic(.)", '"$SYS"', "cannot publish to"),
         ('to_topic("a/" * 201)', "0", "cannot publish to"),
+        ("to_topic(.)", '"a\\u0085"', "cannot publish to"),
+        ("to_topic(.)", '"a\\uffff"', "cannot publish to"),
         ("to_topic(.id)", "{}", "cannot publish to null"),
         ('{a: to_topic("a")}', "0", "last step"),
     ],
@@ -112,3 +114,11 @@ def test_no_payload_can_choose_its_topic(tmp_path):
 def test_files_as_editors_leave_them(tmp_path):
     program = "\ufeff# A comment\r\ndef twice: . * 2;\r\n.a | twice # with no end of line"
     assert outputs(try_program(tmp_path, program, '\ufeff{"a": 2}\r\n')) == [("t", "4")]
+
+
+def test_a_program_in_another_encoding_is_refused(tmp_path):
+    program = '.v\n| {v: ., unit: "°C"}'
+    assert outputs(try_program(tmp_path, program, '{"v": 1}')) == [("t", '{"v":1,"unit":"°C"}')]
+    for encoding, line in [("latin-1", 2), ("utf-16", 1), ("utf-16-le", 1)]:
+        run = try_program(tmp_path, program.encode(encoding), "{}")
+        assert run.returncode == 2 and b"line %d: the file is not text in UTF-8" % line in run.stderr

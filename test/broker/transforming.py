@@ -13,9 +13,9 @@ ENDLESS = "def forever: forever; forever"
 
 
 def try_program(
-    folder: Path, program: str, payload: bytes | str, topic: str = "t"
+    folder: Path, program: bytes | str, payload: bytes | str, topic: str = "t"
 ) -> subprocess.CompletedProcess[bytes]:
-    (folder / "try.jq").write_text(program)
+    (folder / "try.jq").write_bytes(program.encode() if isinstance(program, str) else program)
     command = [str(STAGE / "bin/lanes-transform"), "-t", topic, str(folder / "try.jq")]
     data = payload.encode() if isinstance(payload, str) else payload
     return subprocess.run(command, input=data, capture_output=True, timeout=PATIENCE_S)

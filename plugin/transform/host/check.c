@@ -106,3 +106,41 @@ bool transform_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE])
     runner_reap(&runner, true);
     return valid;
 }
+
+struct roll_call {
+    const struct rules *rules;
+    bool answered[TRANSFORM_MOST_PROGRAMS];
+    const char *left_out; /* A connection that has no line of its own */
+};
+
+static int call_connection(const struct mosquitto *client, void *userdata)
+{
+    struct roll_call *call = userdata;
+    struct mosquitto_client_terms about;
+    mosquitto_client_terms(client, &about);
+    bool has_line = !about.bridge_name;
+    for (size_t i = 0; about.bridge_name && i < call->rules->count; i++)
+        if (strcmp(call->rules->items[i].bridge, about.bridge_name) == 0)
+            has_line = call->answered[i] = true;
+    if (!has_line)
+        call->left_out = about.bridge_name;
+    return MOSQ_ERR_SUCCESS;
+}
+
+/* Any name could be a client's id, so a misspelt one cannot be refused. But its messages would cross untouched. */
+void transform_check_names(const struct rules *rules)
+{
+    struct roll_call call = {.rules = rules};
+    if (rules->count > 0)
+        mosquitto_apply_on_all_clients(call_connection, &call);
+    for (size_t i = 0; call.left_out && i < rules->count; i++) {
+        const struct rule *rule = &rules->items[i];
+        if (call.answered[i] || strcmp(rule->bridge, "*") == 0)
+            continue;
+        lanes_log(
+            MOSQ_LOG_WARNING,
+            "Bridge %s does not get the transform %s. \"%s\" names no connection, so it is taken for a client id.",
+            call.left_out, rule->file, rule->bridge);
+        return;
+    }
+}

@@ -183,6 +183,7 @@ static void intake_free(struct intake *intake)
     }
     pacing_release(transforms, NULL, intake);
     keeper_let_go(&intake->keeper);
+    retained_clear(&intake->failed_retained, &lanes->scribe->state);
     recount(intake);
     intake_rest(intake);
     timer_cancel(&lanes->timers, &intake->timer);
@@ -385,9 +386,12 @@ struct intake *intake_numbered(const struct transforms *transforms, uint64_t num
 
 bool intakes_found_fact(struct transforms *transforms, const struct journal_fact *fact, const char *text, bool *taken)
 {
+    struct intake *intake = intake_numbered(transforms, fact->bridge);
+    if (intake && fact->kind == JOURNAL_RETAINED_FACT)
+        latest_found(intake, fact);
     if (fact->kind != JOURNAL_BRIDGE_FACT || !(fact->values[3] & JOURNAL_INTAKE_ACCOUNT))
-        return (*taken = intake_numbered(transforms, fact->bridge));
-    struct intake *intake = intake_new(transforms, text, fact->bridge);
+        return (*taken = intake);
+    intake = intake_new(transforms, text, fact->bridge);
     if (intake) {
         intake->port = (uint16_t)fact->values[0];
         intake->is_bridge = fact->values[1];

@@ -9,6 +9,7 @@ static void apply_rules(struct lanes *lanes)
     transforms->routes_early = routes_early;
     transforms->in_force = transforms->rules;
     transforms->edition++;
+    timer_set(&lanes->timers, &transforms->pump_timer, lanes->now);
 }
 
 static int start(struct lanes *lanes)
@@ -34,7 +35,6 @@ static void reconfigured(struct lanes *lanes)
     pump_recall(transforms);
     rules_inherit(&transforms->rules, &transforms->in_force);
     apply_rules(lanes);
-    timer_set(&lanes->timers, &transforms->pump_timer, lanes->now);
 }
 
 static void stop(struct lanes *lanes)
@@ -42,7 +42,7 @@ static void stop(struct lanes *lanes)
     struct transforms *transforms = lanes->transforms;
     mosquitto_divert_register(NULL, NULL);
     pump_recall(transforms);
-    remainders_resume(transforms, true);
+    remainders_put_back(transforms);
     for (size_t i = 0; i < WORKERS; i++)
         runner_reap(&transforms->workers[i].runner, true);
     /* So that what has been run is not run again. */

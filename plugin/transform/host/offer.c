@@ -147,6 +147,8 @@ static uint64_t take(struct session *session, enum direction direction, const st
         count_discard(session, DISCARD_NO_MEMORY);
         return 0;
     }
+    if (info->retain)
+        latest_replaced(intake, msg->topic);
     intake->has_backlog |= direction == DIRECTION_IN && lanes->publish.relay;
     publish_await_journal(lanes, msg, arrival.durable);
     return id;
@@ -165,6 +167,18 @@ static const struct mosquitto_entry_info *as_its_message(struct lanes *lanes, co
     return &emission->info;
 }
 
+static bool has_line(struct session *session, enum direction direction, const struct mosquitto_entry_info *info)
+{
+    return rules_find(&session->lanes->transforms->rules, party_of(session), direction, info->msg->topic);
+}
+
+/* A retained message that came from the far end is offered to it at a connection, in case it has lost it. */
+static bool is_going_back(const struct session *session, const struct mosquitto_entry_info *info)
+{
+    return info->on_subscribe && info->msg->source_id && strcmp(info->msg->source_id, session_id(session)) == 0 &&
+           party_of(session).is_bridge;
+}
+
 const struct mosquitto_entry_info *transform_offer(struct session *session, const struct mosquitto_entry_info *info)
 {
     struct lanes *lanes = session->lanes;
@@ -178,8 +192,12 @@ const struct mosquitto_entry_info *transform_offer(struct session *session, cons
         !*info->msg->source_id)
         return as_its_message(lanes, info);
     struct outlet *outlet = session->outlet;
-    if ((outlet && info->on_subscribe && outlet_has_retained(outlet, info->msg)) ||
-        !is_wanted(session, DIRECTION_OUT, info))
+    if (outlet && info->on_subscribe && outlet_has_retained(outlet, info->msg))
+        return info;
+    /* An `out` program is taken to undo an `in` one. Alone, either would be applied once more at each round. */
+    if (is_going_back(session, info) && has_line(session, DIRECTION_IN, info) != has_line(session, DIRECTION_OUT, info))
+        return has_line(session, DIRECTION_IN, info) ? NULL : info;
+    if (!is_wanted(session, DIRECTION_OUT, info))
         return info;
     uint64_t id = take(session, DIRECTION_OUT, info);
     /* Or one that is dropped, or moves to another topic, would be run again at each connection. */
@@ -237,5 +255,7 @@ bool transform_retry(struct lanes *lanes, const struct aside_message *found, str
         classify(&lanes->sched->options.rules, (const char *)message.topic.at, NULL, (uint32_t)message.payload.bytes);
     struct arrival arrival = arrival_of(&class);
     arrival.durable = true;
-    return intake_add(intake, parcel, &arrival);
+    enum standing standing = parcel->retain ? latest_standing(intake, &found->message, arrival.key) : STANDING_REPLACED;
+    parcel->retain = standing == STANDING_LATEST;
+    return standing != STANDING_NOT_YET_KNOWN && intake_add(intake, parcel, &arrival);
 }

@@ -7,7 +7,7 @@
 
 #define LOG_INTERVAL (10 * SECOND)
 /* A queue that has begun to hold a topic back has room for so many more. */
-#define OUTPUTS_AT_ONCE 128
+#define OUTPUTS_WHILE_HELD 128
 
 static uint64_t pending_bytes(const struct task *task)
 {
@@ -41,6 +41,7 @@ void task_fail(struct task *task, const char *reason)
     char text[ASIDE_REASON_MAX_BYTES];
     const char *slash = task->rule ? strrchr(task->rule->file, '/') : NULL;
     snprintf(text, sizeof(text), "%.100s: %s", slash ? slash + 1 : task->rule ? task->rule->file : "transform", reason);
+    latest_failed(task);
     aside_put(intake->transforms->lanes, intake->client_id, intake->owner, task->parcel,
               intake->direction == DIRECTION_IN ? ASIDE_TRANSFORM_IN : ASIDE_TRANSFORM_OUT, text);
     if (task->rule) {
@@ -51,6 +52,7 @@ void task_fail(struct task *task, const char *reason)
     intake_finish(task, true);
 }
 
+/* The worker has checked it, but is not trusted. */
 static bool is_allowed_topic(const char *topic)
 {
     size_t bytes = strlen(topic);
@@ -150,6 +152,8 @@ static bool begin(struct task *task, struct mosquitto *client, struct mosquitto_
         return false;
     }
     task->begun = true;
+    if (task->parcel->retain)
+        latest_replaced(task->intake, msg->topic);
     if (task->rule) {
         count_outputs(task->rule, outputs);
     } else {
@@ -160,6 +164,13 @@ static bool begin(struct task *task, struct mosquitto *client, struct mosquitto_
     return true;
 }
 
+static bool must_yield(const struct task *task, size_t count)
+{
+    struct transforms *transforms = task->intake->transforms;
+    return (count % OUTPUTS_WHILE_HELD == 0 && task->parcel->flow->held) ||
+           (count % OUTPUTS_AT_ONCE == 0 && lanes_read_clock(transforms->lanes) >= transforms->yields_at);
+}
+
 static struct span emit_some(struct task *task, struct mosquitto *client, struct mosquitto_base_msg *msg,
                              struct span outputs)
 {
@@ -168,7 +179,7 @@ static struct span emit_some(struct task *task, struct mosquitto *client, struct
     for (size_t count = 1; outputs_next(&outputs, &output); count++) {
         aim(msg, own_topic, &output);
         emit_one(task, client, msg);
-        if (count % OUTPUTS_AT_ONCE == 0 && outputs.bytes > 0 && task->parcel->flow->held)
+        if (outputs.bytes > 0 && must_yield(task, count))
             return outputs;
     }
     intake_finish(task, task->journaled);

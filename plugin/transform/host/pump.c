@@ -11,6 +11,9 @@
  */
 #define QUEUED_COST (4 * MILLISECOND)
 #define OUTPUTS_PER_TURN 256
+#define TIME_PER_TURN (2 * MILLISECOND)
+/* To stop a message's outputs costs the worker, if that has more to do. */
+#define TIME_WORTH_A_WORKER (8 * MILLISECOND)
 /* A worker that ends with no word was killed from outside, perhaps for the memory that its message made it take. */
 #define LOSSES_TO_FAIL 3
 #define REST (300 * MILLISECOND)
@@ -110,6 +113,9 @@ static size_t conclude(struct transforms *transforms, struct worker_place *worke
     worker->slow = false;
     if (worker == transforms->current)
         transforms->queued_cost -= task->cost;
+    if (outcome->output_count > OUTPUTS_AT_ONCE)
+        transforms->yields_at =
+            lanes_read_clock(transforms->lanes) + (worker->runner.chores ? TIME_WORTH_A_WORKER : TIME_PER_TURN);
     struct span left = {0};
     if (outcome->kind == REPLY_OUTPUTS)
         left = task_emit(task, outcome->outputs);
@@ -125,6 +131,8 @@ static size_t conclude(struct transforms *transforms, struct worker_place *worke
     if (rule) {
         rule->counters.time += outcome->took;
         rule->last_cost = outcome->took + (duration_t)most(count, 1) * OUTPUT_COST;
+        /* So that nothing is queued behind the next one. */
+        rule->last_cost += left.bytes > 0 ? QUEUED_COST : 0;
     }
     if (spent)
         dismiss(transforms, worker);
@@ -238,11 +246,15 @@ void pump_run(struct timer *timer)
     struct transforms *transforms = container_of(timer, struct transforms, pump_timer);
     struct lanes *lanes = transforms->lanes;
     bool again = !transforms->started;
+    if (transforms->names_checked_in != transforms->edition)
+        transform_check_names(&transforms->rules);
+    transforms->names_checked_in = transforms->edition;
     /* The first turn restores the bridges' sessions. */
     for (size_t i = 0; transforms->started && i < WORKERS; i++)
         again |= hear(transforms, &transforms->workers[i]);
-    remainders_resume(transforms, false);
-    if (transforms->started)
+    if (remainders_resume(transforms, TIME_PER_TURN))
+        again = true;
+    else if (transforms->started)
         feed(transforms);
     transforms->started = true;
     publish_end(lanes);

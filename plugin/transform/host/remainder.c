@@ -1,5 +1,5 @@
-/* One message may have more outputs than a subscriber's queue holds. The rest of them wait here, while their topic is
- * held, and the message stays in its intake until the last has gone. */
+/* One message may have more outputs than a subscriber's queue holds, or than one turn of the loop has time for. The
+ * rest of them wait here, and the message stays in its intake until the last has gone. */
 #include <utlist.h>
 
 #include "transform/host/transform.h"
@@ -38,11 +38,26 @@ static void resume(struct transforms *transforms, struct remainder *remainder, b
     free(remainder);
 }
 
-void remainders_resume(struct transforms *transforms, bool stopping)
+bool remainders_resume(struct transforms *transforms, duration_t most_time)
 {
     struct remainder *remainder, *next;
+    if (transforms->remainders)
+        transforms->yields_at = lanes_read_clock(transforms->lanes) + most_time;
     DL_FOREACH_SAFE (transforms->remainders, remainder, next) {
-        if (stopping || !remainder->task->parcel->flow->held)
-            resume(transforms, remainder, !stopping && intake_can_emit(remainder->task->intake));
+        if (remainder->task->parcel->flow->held)
+            continue;
+        resume(transforms, remainder, intake_can_emit(remainder->task->intake));
+        if (transforms->lanes->now >= transforms->yields_at)
+            break;
     }
+    DL_FOREACH(transforms->remainders, remainder) // NOLINT(clang-analyzer-unix.Malloc): a freed one has left the list
+    if (!remainder->task->parcel->flow->held)
+        return true;
+    return false;
+}
+
+void remainders_put_back(struct transforms *transforms)
+{
+    while (transforms->remainders)
+        resume(transforms, transforms->remainders, false); // NOLINT(clang-analyzer-unix.Malloc): likewise
 }

@@ -18,12 +18,15 @@
 #include "outbox/host/outlet.h"
 #include "outbox/shares.h"
 #include "program/host/runner.h"
+#include "retained/table.h"
 #include "transform/rules.h"
 
 /* One takes new messages. Each of the others is left to a message that has proved slow. */
 #define WORKERS 4
 /* Roughly what a message costs the broker. */
 #define OUTPUT_COST ((duration_t)20)
+/* After so many of its outputs, a message may have to wait for its subscribers or for the next turn. */
+#define OUTPUTS_AT_ONCE 32
 
 /* A parcel that has been taken from its intake. */
 struct task {
@@ -67,6 +70,7 @@ struct intake {
     bool is_paused;   /* By the bridge that its outputs have filled */
     bool has_backlog; /* What waits may be from an outage, and so is paced by its slowest subscriber */
     struct backlog_walk *walks;
+    struct retained *failed_retained;
     uint64_t parked_in; /* The era of transforms->releases */
     instant_t absent_since;
     struct timer timer;
@@ -100,6 +104,7 @@ struct transforms {
     struct lanes *lanes;
     bool (*open_journal)(struct lanes *lanes); /* Set by those who know what else is in it */
     uint64_t edition;                          /* Of the rules */
+    uint64_t names_checked_in;                 /* An edition */
     bool started, routes_early;
     char worker_path[PATH_MAX];
 
@@ -113,6 +118,7 @@ struct transforms {
     duration_t queued_cost;       /* Of its chores */
     unsigned slow_count;
     instant_t rests_until, next_trouble_log_at;
+    instant_t yields_at; /* Between the outputs of a message */
     struct timer pump_timer;
 
     struct emission emission;
@@ -199,7 +205,20 @@ void task_discard(struct task *task, enum discard_reason reason);
 
 /* remainder.c */
 void remainder_keep(struct task *task, struct span outputs);
-void remainders_resume(struct transforms *transforms, bool stopping);
+/* Returns true if one waits only for the next turn. */
+bool remainders_resume(struct transforms *transforms, duration_t most_time);
+void remainders_put_back(struct transforms *transforms);
+
+/* latest.c. Call the first before the message is set aside, and the second for each later retained one. */
+void latest_failed(const struct task *task);
+void latest_replaced(struct intake *intake, const char *topic);
+enum standing {
+    STANDING_LATEST,
+    STANDING_REPLACED,
+    STANDING_NOT_YET_KNOWN,
+};
+enum standing latest_standing(const struct intake *intake, const struct carried_message *aside, uint64_t flow_key);
+void latest_found(struct intake *intake, const struct journal_fact *fact);
 
 /* pacing.c */
 void pacing_offered(struct relay *relay, struct session *session, const struct entry *entry);
@@ -211,3 +230,4 @@ void pacing_release(struct transforms *transforms, const struct session *session
 /* check.c */
 void worker_locate(char path[PATH_MAX]);
 bool transform_check(const struct lanes *lanes, char error[OPTION_ERROR_SIZE]);
+void transform_check_names(const struct rules *rules);

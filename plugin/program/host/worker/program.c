@@ -2,6 +2,7 @@
 
 #include <compile.h>
 #include <jq_parser.h>
+#include <jv_unicode.h>
 #include <linker.h>
 
 #include "program/exchange.h"
@@ -96,6 +97,17 @@ static jv no_input(jq_state *jq, void *unused)
     return jv_invalid_with_msg(jv_string("input is not available: a program sees one message"));
 }
 
+/* Or 0. jq would put U+FFFD in the place of a byte such as Latin-1's degree sign, and so into every output. */
+static int first_line_not_text(const char *source, size_t bytes)
+{
+    const char *end = source + bytes;
+    int line = 1, code;
+    for (const char *at = source; (at = jvp_utf8_next(at, end, &code)); line += code == '\n')
+        if (code <= 0)
+            return line;
+    return 0;
+}
+
 jq_state *program_compile(const char *source, size_t bytes, struct text *result)
 {
     jq_state *jq = jq_init();
@@ -105,8 +117,9 @@ jq_state *program_compile(const char *source, size_t bytes, struct text *result)
     jq_set_error_cb(jq, keep_first_error, result);
     jq_set_input_cb(jq, no_input, NULL);
     jv text = jv_string_sized(source, (int)bytes);
-    if (memchr(source, 0, bytes))
-        fail(result, jv_string("the file is not text in UTF-8"));
+    int line = first_line_not_text(source, bytes);
+    if (line)
+        fail(result, jv_string_fmt("line %d: the file is not text in UTF-8", line));
     else if (jq_compile_args(jq, jv_string_value(text), JV_OBJECT(jv_string("__mark"), mark_copy())))
         result->bytes = 0;
     jv_free(text);
@@ -127,8 +140,15 @@ static bool is_addressed(jv output)
 
 static bool is_topic(jv topic)
 {
-    return jv_get_kind(topic) == JV_KIND_STRING &&
-           topic_can_be_set(jv_string_value(topic), (size_t)jv_string_length_bytes(jv_copy(topic)));
+    if (jv_get_kind(topic) != JV_KIND_STRING)
+        return false;
+    const char *name = jv_string_value(topic), *end = name + jv_string_length_bytes(jv_copy(topic));
+    int code;
+    /* Control characters and non-characters, which the broker would refuse. */
+    for (const char *at = name; (at = jvp_utf8_next(at, end, &code));)
+        if ((code >= 0x80 && code <= 0x9F) || (code >= 0xFDD0 && code <= 0xFDEF) || (code & 0xFFFE) == 0xFFFE)
+            return false;
+    return topic_can_be_set(name, (size_t)(end - name));
 }
 
 static bool add_output(struct text *result, const char *topic, jv payload)
