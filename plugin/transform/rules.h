@@ -19,8 +19,9 @@ struct rule {
     char *unreadable; /* Why there is no source */
 
     struct transform_counters counters;
-    duration_t last_cost; /* Of its latest message, or 0 */
-    unsigned slow_count;  /* Messages that have a worker to themselves */
+    duration_t last_cost;    /* Of its latest message, or 0 */
+    unsigned slow_count;     /* Messages that have a worker to themselves */
+    instant_t put_off_until; /* Each message that is put off for lack of such a worker moves this on */
     uint64_t logged_failures;
     instant_t next_log_at;
 };

@@ -167,6 +167,19 @@ def test_an_endless_program_holds_up_only_its_own_topic(make_broker):
     wait_until(lambda: len(workers(crossing.broker)) <= 1, "the spent worker to end")
 
 
+def test_more_slow_messages_than_workers_hold_up_only_their_own_topics(make_broker):
+    crossing = Crossing(make_broker, f"if . == 0 then {ENDLESS} else . end")
+    for topic in range(4):
+        crossing.publisher.send_publish(f"t/{topic}", "0")
+    crossing.publisher.send_publish("t/good", "1")
+    assert values(crossing.subscriber, 1) == [1]
+    # It would otherwise have waited for three of them to run out of time.
+    assert figures(crossing.watched)["failed"] < 3
+    crossing.path.write_text("2")
+    reload(crossing.broker)
+    wait_until(lambda: figures(crossing.watched)["in"] == 5, "those that were put off")
+
+
 def test_a_worker_holds_nothing_of_the_brokers_and_is_replaced_if_killed(make_broker):
     crossing = Crossing(make_broker, ". + 1", env={"SECRET": "1"})
     crossing.publisher.publish("t/1", "1")

@@ -15,6 +15,7 @@ from broker.harness import PacketType, wait_until
 from broker.test_bridge_room import small_disk
 from broker.test_transform import Crossing, wait_bridged
 from broker.transforming import add_program, figures, values, workers
+from broker.watching import Admin, Watched
 
 KILLS = int(os.environ.get("LANES_KILLS", 5))
 ROOMY = "max_queued_messages 0\nmax_inflight_messages 100"
@@ -137,3 +138,17 @@ def test_payloads_larger_than_the_budget_are_run_up_to_the_limit(make_broker, di
         crossing.publisher.send_publish("t/1", json.dumps("x" * size))
     assert values(crossing.subscriber, 2) == [6 << 20, "x" * (6 << 20)]
     crossing.broker.wait_log("the payload is larger than 16 MB")
+
+
+@pytest.mark.parametrize("persistence", ["builtin", "sqlite"])
+def test_a_line_does_no_harm_before_its_first_message_has_made_a_journal(make_broker, persistence):
+    broker = make_broker(persistence=persistence)
+    add_program(broker, "hub t in", ". + 1")
+    Watched(broker)
+    admin, subscriber = Admin(broker), broker.connect()
+    subscriber.subscribe("t", 2)
+    for command in ("listBacklog", "purgeBacklog", "listSetAside", "retrySetAside"):
+        admin.ask(command, bridge="*")
+    broker.connect().publish("t", "1", qos=2)
+    broker.connect("hub").publish("t", "1", qos=2)
+    assert values(subscriber, 2) == [1, 2]

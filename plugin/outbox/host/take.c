@@ -178,8 +178,8 @@ uint64_t outlet_route_early(void *session, bool dup)
     if (lanes->outlets->journaled_count == 0)
         return 0;
     /* Its first copy may have come just now, on another connection. */
-    if (dup)
+    if (dup && lanes->scribe->journal)
         acks_await_commit(session, lanes->outlets->synced_commit);
-    /* After a crash, a stored receipt may be for a message that the journal never got. */
-    return journal_status(lanes->scribe->journal)->crashes + 1;
+    /* After a crash, a stored receipt may be for a message that the journal never got. A transform makes one late. */
+    return lanes->scribe->journal ? journal_status(lanes->scribe->journal)->crashes + 1 : 1;
 }

@@ -6,6 +6,10 @@
 
 /* A line whose messages are slow leaves a worker for the others' slow ones. */
 #define SLOW_PER_RULE (WORKERS - 2)
+/* To find that a message is slow holds up all others. So when there is no worker to leave it to, a line may have so
+ * many put off at once, and then one in each interval. */
+#define PUT_OFF_AT_ONCE 20
+#define PUT_OFF_INTERVAL SECOND
 #define SETTLING_BYTES (4 << 20)
 #define LOOK_AGAIN (5 * MILLISECOND)
 /* Roughly what a worker reads. */
@@ -32,6 +36,18 @@ void task_hold_up_flow(struct task *task)
     task->parcel->begun = false;
 }
 
+bool rule_has_slow_place(const struct transforms *transforms, const struct rule *rule)
+{
+    return rule->slow_count < SLOW_PER_RULE && transforms->slow_count < WORKERS - 1;
+}
+
+void task_put_off(struct task *task)
+{
+    task->parcel->frame |= PROVED_SLOW;
+    task->rule->put_off_until =
+        later(task->rule->put_off_until, task->intake->transforms->lanes->now) + PUT_OFF_INTERVAL;
+}
+
 static bool must_wait(const struct intake *intake, const struct parcel *parcel)
 {
     struct carried_message message;
@@ -40,7 +56,10 @@ static bool must_wait(const struct intake *intake, const struct parcel *parcel)
     if (intake->transforms->slow_count < SLOW_PER_RULE || !body_read(parcel->body, &message))
         return false;
     const struct rule *rule = rule_for(intake, &message, parcel->retain);
-    return rule && rule->slow_count >= SLOW_PER_RULE;
+    if (!rule || rule_has_slow_place(intake->transforms, rule))
+        return false;
+    return parcel->frame & PROVED_SLOW ||
+           rule->put_off_until > intake->transforms->lanes->now + PUT_OFF_AT_ONCE * PUT_OFF_INTERVAL;
 }
 
 static struct parcel *peek(struct intake *intake, enum flow_lane lane)

@@ -1,7 +1,8 @@
 /* Feeds the workers, and hears their answers.
  *
  * One worker takes all messages, many at a time. If one of them proves slow, that worker is left to it: the rest are
- * put back for a new worker, and only the slow message's own topic waits. */
+ * put back for a new worker, and only the slow message's own topic waits. If too many are slow already, it
+ * is put back as well, to start again when one of them is done. */
 #include <errno.h>
 #include <utlist.h>
 
@@ -142,8 +143,7 @@ static size_t conclude(struct transforms *transforms, struct worker_place *worke
 static void lose_worker(struct transforms *transforms, struct worker_place *worker, const char *why)
 {
     struct task *task = task_of(worker->runner.chores);
-    /* An intake has no other use for a parcel's `frame`. */
-    if (task && ++task->parcel->frame >= LOSSES_TO_FAIL)
+    if (task && (++task->parcel->frame & ~PROVED_SLOW) >= LOSSES_TO_FAIL)
         conclude(transforms, worker,
                  &(struct outcome){REPLY_FATAL, .reason = "its worker was killed, perhaps for lack of memory"});
     dismiss(transforms, worker);
@@ -204,10 +204,21 @@ static bool hire(struct transforms *transforms)
     return !error;
 }
 
+static void get_past_slow(struct transforms *transforms, struct worker_place *worker)
+{
+    struct task *task = task_of(worker->runner.chores);
+    if (rule_has_slow_place(transforms, task->rule)) {
+        leave_alone(transforms, worker);
+        return;
+    }
+    task_put_off(task);
+    dismiss(transforms, worker);
+}
+
 static void feed(struct transforms *transforms)
 {
-    if (transforms->current && transforms->current->slow && free_place(transforms))
-        leave_alone(transforms, transforms->current);
+    if (transforms->current && transforms->current->slow)
+        get_past_slow(transforms, transforms->current);
     for (struct task *task; transforms->queued_cost < QUEUED_COST && (task = task_next(transforms));) {
         if (!transforms->current && !hire(transforms)) {
             task_put_back(task);

@@ -50,9 +50,9 @@ bool remainders_resume(struct transforms *transforms, duration_t most_time)
         if (transforms->lanes->now >= transforms->yields_at)
             break;
     }
-    DL_FOREACH(transforms->remainders, remainder) // NOLINT(clang-analyzer-unix.Malloc): a freed one has left the list
-    if (!remainder->task->parcel->flow->held)
-        return true;
+    for (remainder = transforms->remainders; remainder; remainder = remainder->next)
+        if (!remainder->task->parcel->flow->held) // NOLINT(clang-analyzer-unix.Malloc): a freed one has left the list
+            return true;
     return false;
 }
 

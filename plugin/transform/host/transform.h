@@ -23,6 +23,8 @@
 
 /* One takes new messages. Each of the others is left to a message that has proved slow. */
 #define WORKERS 4
+/* An intake has no other use for a parcel's `frame`: it counts the workers that were lost over it, beside this bit. */
+#define PROVED_SLOW (UINT64_C(1) << 63)
 /* Roughly what a message costs the broker. */
 #define OUTPUT_COST ((duration_t)20)
 /* After so many of its outputs, a message may have to wait for its subscribers or for the next turn. */
@@ -186,6 +188,10 @@ bool intakes_found_flow(struct transforms *transforms, const struct journal_flow
 
 /* choose.c: the next task, taken from its intake; or NULL. */
 struct task *task_next(struct transforms *transforms);
+/* Whether one more of the rule's messages may have a worker to itself. */
+bool rule_has_slow_place(const struct transforms *transforms, const struct rule *rule);
+/* For a slow one that may not. It waits until one may, once it has been put back. */
+void task_put_off(struct task *task);
 /* These two are for the newest task of its flow. The second lasts until outbox_sliced(). */
 void task_put_back(struct task *task);
 void task_hold_up_flow(struct task *task);
