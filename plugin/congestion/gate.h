@@ -20,9 +20,13 @@ struct gate {
     double segments, unqueued_losses; /* Of late */
     struct rate rate;
     duration_t shortest[2]; /* In this period and the one before */
-    instant_t rate_began, shortest_began;
+    instant_t rate_began, shortest_began, judged_at;
+    double chance;  /* About the least share of segments that it has had to send again */
+    double caution; /* From 0 to 1: how much of the allowed queue the buffer has no room for */
 };
 
 bool gate_sees_chance_loss(struct gate *gate, const struct gate_reading *reading);
 /* Returns 0 if more may be written, and otherwise how long to wait. */
 duration_t gate_wait(struct gate *gate, const struct gate_reading *reading, instant_t now);
+/* How fast the socket may send, or 0 for as fast as BBR likes. */
+double gate_pace_bytes_per_s(const struct gate *gate);

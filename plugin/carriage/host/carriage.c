@@ -3,6 +3,7 @@
 #include "carriage/host/braid.h"
 #include "memory/host/memory.h"
 #include "session/host/socket.h"
+#include "tariff/host/tariff.h"
 
 /* One turn's work on what has come. */
 #define TAKEN_PER_TURN_BYTES (1 << 20)
@@ -102,6 +103,17 @@ static void choose_bbr(struct carriage *carriage, int fd)
                                    "use bridge_transport quic");
 }
 
+/* A bridge_rate paces the socket itself. */
+static void pace(struct carriage *carriage, int fd)
+{
+    const struct tap *tap = carriage->session->tap;
+    bool is_capped = tap && tap->cap.bytes_per_s > 0;
+    double bytes_per_s = is_capped ? 0 : gate_pace_bytes_per_s(&carriage->gate);
+    if (!is_capped && bytes_per_s != carriage->paced_bytes_per_s)
+        socket_limit_rate(fd, bytes_per_s);
+    carriage->paced_bytes_per_s = bytes_per_s;
+}
+
 bool carriage_is_open(struct carriage *carriage)
 {
     struct lanes *lanes = carriage->session->lanes;
@@ -126,6 +138,7 @@ bool carriage_is_open(struct carriage *carriage)
     carriage->sender->link_has_room = gate_has_room;
     carriage->sender->link = carriage;
     duration_t wait = gate_wait(&carriage->gate, &reading, lanes->now);
+    pace(carriage, fd);
     if (wait) {
         carriage->opens_at = lanes->now + wait;
         timer_set_by(&lanes->timers, carriage->review, carriage->opens_at);

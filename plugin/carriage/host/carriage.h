@@ -19,6 +19,7 @@ struct carriage {
 
     struct gate gate;
     bool is_gated;
+    double paced_bytes_per_s; /* As the gate last set it */
     instant_t looks_at;
     instant_t opens_at; /* 0 while the gate is open */
 };
