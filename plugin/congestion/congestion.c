@@ -15,7 +15,8 @@
 #define AIM_PER_JITTER 0.5
 /* A small window has too few samples to tell jitter from a queue, and could otherwise shrink for good. */
 #define FEW_PACKETS 40
-#define AIM_FOR_FEW 0.5
+#define AIM_FOR_FEW 0.1
+#define AIM_FOR_FEW_PER_JITTER 0.75
 /* The share of the error that one round corrects. Its effect is seen two rounds later, so more would swing. */
 #define CORRECTION 0.35
 /* A small window grows by a larger share than a large one, which evens out the senders on a link. */
@@ -26,22 +27,25 @@
 #define LARGEST_STEP 0.25
 /* The window never grows past this many times what the link has delivered, whatever the losses seem to be. */
 #define MOST_OVER_DELIVERED 1.5
-/* The queue shows a round late, and doubling would by then have filled most buffers. So a larger window grows by half.
- */
+/* A queue shows a round late, when doubling would have filled most buffers. So a larger window grows by half. */
 #define DOUBLING_PACKETS 40
 #define ACK_DELAY (30 * MILLISECOND) /* The usual limit, with a late timer */
 #define START_GAIN 0.55
 #define START_GROWTH 1.2      /* Less in a round means that the link is full */
 #define START_JITTER_ROUNDS 3 /* Too small to make a queue */
 #define START_FLAT_ROUNDS 2
+#define YOUNG_ROUNDS 30 /* In which little is known of the jitter */
+#define FULL_SHARE 0.9
 #define YIELD_UNTIL 1.1 /* Of the window that met a loss */
 #define DEPTHS_PER_AIM 3
 #define DEEPEST (60 * SECOND)
 #define OVERFLOW_KEPT 0.95
 #define DEPTH_RECOVERY 1.01 /* In each round */
 
-#define START_PACE 2.0
-#define STEADY_PACE 1.15
+#define DOUBLING_PACE 2.0
+/* Just what the window's growth needs. More would come in bursts, whose queue is not that of a full link. */
+#define START_PACE 1.27
+#define STEADY_PACE 1.1
 #define EASE_PACE 0.5
 /* Easing idles the link for less than half a round trip: about 2% of the time. */
 #define EASE_INTERVAL (4 * SECOND)
@@ -49,7 +53,6 @@
 /* Our own queue is gone three rounds after we retreat. */
 #define CONTESTED_ROUNDS 4
 #define CONTESTED_SHARE 0.7
-#define NEWCOMER_ROUNDS 40
 #define BEST_WINDOW_KEPT 0.995 /* In each round */
 
 static double packets(const struct congestion *congestion, double count)
@@ -61,6 +64,8 @@ static void begin_round(struct congestion *congestion, instant_t now)
 {
     double used = congestion->phase == CONGESTION_START ? 0.4 : 0.75;
     bool busy = (double)congestion->round.peak_bytes >= used * congestion->window_bytes;
+    congestion->last_shortest = congestion->round.shortest ? congestion->round.shortest : congestion->smoothed;
+    congestion->last_longest = congestion->round.longest;
     congestion->round = (struct congestion_round){.began_at = now, .busy = busy};
 }
 
@@ -109,7 +114,7 @@ static duration_t usual_aim(const struct congestion *congestion)
     double few = fmax(0, 1 - congestion->window_bytes / packets(congestion, FEW_PACKETS));
     double share = AIM_PER_ROUND_TRIP + AIM_FOR_FEW * few * few;
     duration_t queue = later(AIM_LEAST, (duration_t)(share * (double)congestion->bare));
-    return queue + (duration_t)(AIM_PER_JITTER * (double)congestion->jitter);
+    return queue + (duration_t)((AIM_PER_JITTER + AIM_FOR_FEW_PER_JITTER * few * few) * (double)congestion->jitter);
 }
 
 static duration_t aim(const struct congestion *congestion)
@@ -120,6 +125,11 @@ static duration_t aim(const struct congestion *congestion)
 static double evening(const struct congestion *congestion)
 {
     return EVENING / sqrt(congestion->window_bytes / packets(congestion, 1));
+}
+
+static bool doubles(const struct congestion *congestion)
+{
+    return congestion->window_bytes < packets(congestion, DOUBLING_PACKETS);
 }
 
 static void set_window(struct congestion *congestion, double bytes)
@@ -144,7 +154,7 @@ void congestion_acked(struct congestion *congestion, size_t bytes, instant_t sen
 {
     congestion->round.acked_bytes += bytes;
     losses_acked(&congestion->losses, sent_at);
-    double gain = congestion->window_bytes < packets(congestion, DOUBLING_PACKETS) ? 1 : START_GAIN;
+    double gain = doubles(congestion) ? 1 : START_GAIN;
     if (congestion->phase == CONGESTION_START && congestion->round.busy)
         set_window(congestion, congestion->window_bytes + gain * (double)bytes);
 }
@@ -158,7 +168,8 @@ static double filling_bytes(const struct congestion *congestion, duration_t queu
 
 static void note_depth(struct congestion *congestion)
 {
-    congestion->depth = later(congestion->round.longest - congestion->bare, MILLISECOND);
+    duration_t longest = later(later(congestion->round.longest, congestion->last_longest), congestion->smoothed);
+    congestion->depth = later(later(longest - congestion->bare, congestion->jitter), MILLISECOND);
     congestion->empty_rounds = 0;
 }
 
@@ -189,11 +200,20 @@ void congestion_lost(struct congestion *congestion, uint64_t number, instant_t s
     }
 }
 
+/* A queue that grows or drains moves the round trips one way. Jitter moves them both ways. */
+static duration_t swing(const struct congestion *congestion)
+{
+    return earlier(congestion->round.rise, congestion->round.fall);
+}
+
 /* A queue that grows or drains spreads a round's samples too, so one round can add only a little. */
 static void measure_jitter(struct congestion *congestion)
 {
-    duration_t spread = congestion->round.longest - congestion->round.shortest;
-    congestion->jitter += (earlier(spread, 2 * congestion->jitter + AIM_LEAST) - congestion->jitter) / 8;
+    /* The packets of one round may all have met the same delay. */
+    duration_t spread = later(congestion->round.longest, congestion->last_longest) -
+                        earlier(congestion->round.shortest, congestion->last_shortest);
+    duration_t rounds = congestion->busy_rounds < YOUNG_ROUNDS ? 2 : 8;
+    congestion->jitter += (earlier(spread, 2 * congestion->jitter + AIM_LEAST) - congestion->jitter) / rounds;
 }
 
 static void end_start_round(struct congestion *congestion, bool outdone, instant_t now)
@@ -205,6 +225,7 @@ static void end_start_round(struct congestion *congestion, bool outdone, instant
         congestion->jitter = later(spread, congestion->round.busy ? congestion->jitter : congestion->jitter * 7 / 8);
     if (!congestion->round.busy)
         return;
+    congestion->jitter = later(congestion->jitter, swing(congestion));
     congestion->flat_rounds = outdone ? 0 : congestion->flat_rounds + 1;
     if (losses_overflow(&congestion->losses))
         note_depth(congestion);
@@ -224,22 +245,19 @@ static bool start_must_ease(const struct congestion *congestion)
            (has_queue || (congestion->known_bytes > 0 && congestion->window_bytes >= congestion->known_bytes));
 }
 
-/* The round in which it eased has shown whether that sign was true, and the link's rate. */
+/* Jitter and other senders lengthen a round trip too. But only a full link delivers less than a window in one. */
 static void judge_start(struct congestion *congestion, duration_t queue, instant_t now)
 {
-    congestion->is_starting = queue <= usual_aim(congestion) && congestion->known_bytes <= 0 &&
-                              congestion->flat_rounds++ < START_FLAT_ROUNDS && !losses_overflow(&congestion->losses);
+    congestion->jitter = later(congestion->jitter, swing(congestion));
+    double full_bytes = filling_bytes(congestion, aim(congestion));
+    bool is_full = queue > usual_aim(congestion) && full_bytes < FULL_SHARE * congestion->window_bytes;
+    congestion->is_starting = !is_full && !losses_overflow(&congestion->losses) && congestion->known_bytes <= 0;
     if (congestion->is_starting) {
-        congestion->judged_per_s = best_delivered_per_s(congestion);
+        congestion->jitter = later(congestion->jitter, congestion->round.longest - congestion->bare);
+        congestion->flat_rounds = 0;
         return;
     }
-    /* Beside another sender a queue comes at once, but ours is not the whole of it while the rate still grows. */
-    double delivered_per_s = best_delivered_per_s(congestion);
-    congestion->is_starting = delivered_per_s > START_GROWTH * congestion->judged_per_s &&
-                              congestion->known_bytes <= 0 && !losses_overflow(&congestion->losses);
-    congestion->judged_per_s = delivered_per_s;
-    if (queue > usual_aim(congestion) || losses_overflow(&congestion->losses))
-        set_window(congestion, fmin(congestion->window_bytes, filling_bytes(congestion, aim(congestion))));
+    set_window(congestion, fmin(congestion->window_bytes, full_bytes));
     losses_answered(&congestion->losses, now);
     congestion->rival.reduced_at = now;
 }
@@ -256,16 +274,16 @@ static void note_contest(struct congestion *congestion, duration_t queue, bool t
     congestion->floor = 0;
     congestion->ease_at = now;
     cubic_reduce(&congestion->rival, congestion->best_window_bytes / packets(congestion, 1) * CONTESTED_SHARE, now);
-    /* A newcomer has never had the link, so it must look for its share as TCP would. */
-    congestion->rival.in_slow_start = congestion->busy_rounds < NEWCOMER_ROUNDS;
 }
 
 static double next_step(struct congestion *congestion, duration_t queue)
 {
     duration_t wanted = aim(congestion);
     double step = CORRECTION * (double)(wanted - queue) / (double)later(congestion->round.shortest, SHORTEST_ROUND);
-    congestion->empty_rounds = queue <= wanted ? congestion->empty_rounds + (queue <= wanted * 3 / 4) : 0;
-    if (congestion->empty_rounds)
+    /* One round may show a queue by chance. */
+    bool has_filled = queue > wanted && congestion->last_queue > wanted;
+    congestion->empty_rounds = has_filled ? 0 : congestion->empty_rounds + (queue <= wanted * 3 / 4);
+    if (congestion->empty_rounds && queue <= wanted)
         step = fmax(step, FIRST_STEP * pow(STEP_GROWTH, fmin(congestion->empty_rounds - 1, 20)));
     return fmin(step, LARGEST_STEP) + evening(congestion);
 }
@@ -352,6 +370,9 @@ static void end_round(struct congestion *congestion, instant_t now)
         break;
     case CONGESTION_STEADY:
         measure_jitter(congestion);
+        /* A shorter queue costs no speed, so less evidence will do for that. */
+        if (round->busy && losses_hint_overflow(&congestion->losses))
+            note_depth(congestion);
         if (round->busy && losses_overflow(&congestion->losses))
             answer_overflow(congestion, now);
         else if (round->busy)
@@ -382,6 +403,8 @@ void congestion_timed(struct congestion *congestion, duration_t round_trip, inst
     congestion->bare = congestion->bare ? earlier(congestion->bare, round_trip) : round_trip;
     round->shortest = round->shortest ? earlier(round->shortest, round_trip) : round_trip;
     round->longest = later(round->longest, round_trip);
+    round->rise = later(round->rise, round_trip - round->shortest);
+    round->fall = later(round->fall, round->longest - round_trip);
     if (now - round_trip >= round->began_at && now - round->began_at >= shortest_round(congestion))
         end_round(congestion, now);
     if (congestion->phase == CONGESTION_START ? start_must_ease(congestion)
@@ -399,10 +422,19 @@ uint64_t congestion_window_bytes(const struct congestion *congestion)
 double congestion_pace_bytes_per_s(const struct congestion *congestion)
 {
     duration_t round_trip = congestion->smoothed ? congestion->smoothed : GUESSED_ROUND_TRIP;
+    duration_t aimed = congestion->bare + aim(congestion);
     double per_s = congestion->window_bytes / to_seconds(round_trip);
-    if (congestion->phase != CONGESTION_EASE)
-        return per_s * (congestion->phase == CONGESTION_START ? START_PACE : STEADY_PACE);
-    /* The longer the queue, the less is sent, so that one round always drains our share of it. */
-    double unqueued = fmin(1, (double)(congestion->bare + aim(congestion)) / (double)round_trip);
-    return EASE_PACE * unqueued * fmin(per_s, fmax(best_delivered_per_s(congestion), per_s / 4));
+    switch (congestion->phase) {
+    case CONGESTION_START:
+        return per_s * (doubles(congestion) ? DOUBLING_PACE : START_PACE);
+    case CONGESTION_STEADY:
+        return per_s * STEADY_PACE;
+    case CONGESTION_EASE:
+        /* The longer the queue, the less is sent, so that one round always drains our share of it. */
+        return EASE_PACE * fmin(1, (double)aimed / (double)round_trip) *
+               fmin(per_s, fmax(best_delivered_per_s(congestion), per_s / 4));
+    default:
+        /* The window was made for a round trip with the queue that has just drained. */
+        return STEADY_PACE * congestion->window_bytes / to_seconds(later(round_trip, aimed));
+    }
 }

@@ -27,6 +27,7 @@ enum congestion_phase {
 struct congestion_round {
     instant_t began_at;
     duration_t shortest, longest; /* Round trips; 0 for none */
+    duration_t rise, fall;        /* The largest, from any earlier one */
     uint64_t acked_bytes;
     uint64_t peak_bytes; /* In flight */
     bool busy;           /* The round before it used its window */
@@ -42,8 +43,8 @@ struct congestion {
     duration_t bare;     /* With none of our queue */
     duration_t floor;    /* What the last easing showed */
     duration_t jitter;
-    duration_t last_queue;
-    duration_t depth; /* The queue at which the buffer overflowed, or 0 */
+    duration_t last_queue, last_shortest, last_longest; /* Of the round before */
+    duration_t depth;                                   /* The queue at which the buffer overflowed, or 0 */
     instant_t ease_at;
     duration_t calendar_offset;
     double delivered_per_s[CONGESTION_HISTORY_ROUNDS]; /* In busy rounds */
@@ -52,11 +53,10 @@ struct congestion {
     unsigned empty_rounds; /* In a row, with no queue */
     unsigned long_rounds;  /* In a row, with too long a queue */
     double best_window_bytes;
-    double judged_per_s; /* What was delivered when the start last eased off */
-    double known_bytes;  /* The window before a move, which ends the start */
-    bool is_starting;    /* Also while a start eases off, to see whether it has filled the link */
-    bool contested;      /* The window is no smaller than the rival's */
-    bool yielding;       /* And no larger */
+    double known_bytes; /* The window before a move, which ends the start */
+    bool is_starting;   /* Also while a start eases off, to see whether it has filled the link */
+    bool contested;     /* The window is no smaller than the rival's */
+    bool yielding;      /* And no larger */
 
     struct losses losses;
     struct cubic rival;

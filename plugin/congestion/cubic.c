@@ -20,5 +20,5 @@ void cubic_grow(struct cubic *cubic, instant_t now)
     double past_peak_s = to_seconds(now - cubic->reduced_at) - cbrt(cubic->peak * (1 - KEPT) / SCALE);
     double curve = cubic->peak + SCALE * past_peak_s * past_peak_s * past_peak_s;
     cubic->reno += RENO_STEP;
-    cubic->window = fmin(cubic->in_slow_start ? INFINITY : fmax(curve, cubic->reno), cubic->window * MOST_GROWTH);
+    cubic->window = fmin(fmax(curve, cubic->reno), cubic->window * MOST_GROWTH);
 }

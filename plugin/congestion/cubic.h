@@ -1,8 +1,6 @@
 /* The window that TCP CUBIC would have (RFC 9438), in packets. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/time.h"
 
 struct cubic {
@@ -10,7 +8,6 @@ struct cubic {
     double peak; /* Before the last loss */
     double reno; /* What Reno would have, which is more on a short link */
     instant_t reduced_at;
-    bool in_slow_start;
 };
 
 /* This window has met a loss. */

@@ -101,16 +101,24 @@ bool losses_are_rare(const struct losses *losses, double round_packets)
 }
 
 /* Compares two shares, of which either may rest on few packets. */
-bool losses_overflow(const struct losses *losses)
+static bool exceeds_chance(const struct losses *losses, double doubt)
 {
     struct loss_count gentle = losses->gentle, recent = losses->recent;
-    if (losses->heavy_rounds >= HEAVY_ROUNDS)
-        return true;
     if (gentle.packets == 0 || recent.losses < DOUBT)
         return false;
     double both = (gentle.losses + recent.losses) / (gentle.packets + recent.packets);
     double deviation = sqrt(both * (1 - both) * (1 / gentle.packets + 1 / recent.packets));
-    return recent.losses / recent.packets - losses_chance(losses) > TOLERATED + DOUBT * deviation;
+    return recent.losses / recent.packets - losses_chance(losses) > TOLERATED + doubt * deviation;
+}
+
+bool losses_overflow(const struct losses *losses)
+{
+    return losses->heavy_rounds >= HEAVY_ROUNDS || exceeds_chance(losses, DOUBT);
+}
+
+bool losses_hint_overflow(const struct losses *losses)
+{
+    return exceeds_chance(losses, DOUBT / 2);
 }
 
 void losses_answered(struct losses *losses, instant_t now)

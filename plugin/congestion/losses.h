@@ -40,4 +40,6 @@ double losses_chance(const struct losses *losses);
 /* Whether most rounds of so many packets lose none. If not, TCP cannot fill a buffer here. */
 bool losses_are_rare(const struct losses *losses, double round_packets);
 bool losses_overflow(const struct losses *losses);
+/* The same on half the evidence, which chance alone often gives. */
+bool losses_hint_overflow(const struct losses *losses);
 void losses_answered(struct losses *losses, instant_t now);

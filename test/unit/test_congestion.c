@@ -102,6 +102,38 @@ TEST(test_jitter_and_fades_are_not_taken_for_congestion)
     }
 }
 
+TEST(test_a_start_is_not_ended_by_jitter_and_seldom_overflows)
+{
+    double share = 0, overflow = 0;
+    FOR_EACH_PATH(path, seed)
+    {
+        path.rate_bit_s = random_between(&seed, 1e7, 4e7);
+        path.buffer_bytes = path.rate_bit_s / 8 * fmax(to_seconds(2 * path.delay), 0.1);
+        path.jitter = (duration_t)random_between(&seed, 2e4, 6e4);
+        path.loss = random_between(&seed, 0, 0.05);
+        struct trial *trial = trial_new(path, seed);
+        struct path_sender *sender = trial_add(trial, false, 0);
+        trial_run(trial, 0, spell(path));
+        share += share_of(trial, sender) / LINKS;
+        overflow += overflow_of(sender) / LINKS;
+        free(trial);
+    }
+    assert_true(share > 0.6);
+    assert_true(overflow < 0.015);
+}
+
+TEST(test_jitter_far_longer_than_the_round_trip_does_not_shrink_the_window)
+{
+    FOR_EACH_PATH(path, seed)
+    {
+        path.delay = (duration_t)random_between(&seed, 1e3, 1e4);
+        path.jitter = (duration_t)random_between(&seed, 4e4, 8e4);
+        path.buffer_bytes = fmax(path.buffer_bytes, path.rate_bit_s / 8 * 0.2);
+        path.loss = link % 2 ? 0.03 : 0;
+        assert_above(alone(path, seed).share, 0.8);
+    }
+}
+
 TEST(test_a_pause_between_messages_is_not_taken_for_a_slow_link)
 {
     FOR_EACH_PATH(path, seed)
@@ -183,6 +215,8 @@ int main(void)
         cmocka_unit_test(test_tcp_leaves_a_lossy_link_idle),
         cmocka_unit_test(test_a_small_buffer_seldom_overflows),
         cmocka_unit_test(test_jitter_and_fades_are_not_taken_for_congestion),
+        cmocka_unit_test(test_a_start_is_not_ended_by_jitter_and_seldom_overflows),
+        cmocka_unit_test(test_jitter_far_longer_than_the_round_trip_does_not_shrink_the_window),
         cmocka_unit_test(test_a_pause_between_messages_is_not_taken_for_a_slow_link),
         cmocka_unit_test(test_a_policer_is_not_flooded),
         cmocka_unit_test(test_a_change_of_rate_or_of_delay_is_followed),
