@@ -174,7 +174,7 @@ gnutls_datum_t quic_connection_certificate(const struct quic_connection *connect
 struct quic_figures quic_connection_figures(const struct quic_connection *connection);
 /* Lets so many bytes pass a full congestion window, up to a few packets in all. */
 void quic_connection_hurry(struct quic_connection *connection, size_t bytes);
-/* Whether it has lost more than about one packet in 300 of late. */
+/* Whether it has lost more than about one packet in 300 of late, or has sent too few to tell. */
 bool quic_connection_is_lossy(const struct quic_connection *connection);
 
 /* Returns NULL before `ready`, or if the peer allows no more. */

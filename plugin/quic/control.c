@@ -120,5 +120,6 @@ void quic_connection_hurry(struct quic_connection *connection, size_t bytes)
 
 bool quic_connection_is_lossy(const struct quic_connection *connection)
 {
-    return !losses_are_rare(&congestion_of(&connection->conn->cc)->losses, LOSSY_ROUND_PACKETS);
+    const struct losses *losses = &congestion_of(&connection->conn->cc)->losses;
+    return losses->all.packets < LOSSY_ROUND_PACKETS || !losses_are_rare(losses, LOSSY_ROUND_PACKETS);
 }

@@ -173,6 +173,12 @@ static void plan_copy(struct braid *braid, uint64_t after, struct span frame)
     size_t header_bytes = strand_put_copy_header(copy->datagram, braid->urgent_count, after, frame.bytes);
     memcpy(copy->datagram + header_bytes, frame.at, frame.bytes);
     copy->bytes = header_bytes + frame.bytes;
+    /* Behind a lost packet the strand is stuck, and the copy would be this frame's only chance. So where there is room,
+     * the frame's own packet has it as a datagram too. */
+    const struct quic_stream *stream = braid->out[FLOW_URGENT];
+    if (stream->out.length > stream->unsent_bytes &&
+        stream->unsent_bytes + copy->bytes + PACKET_OVERHEAD_BYTES <= QUIC_PACKET_BYTES)
+        quic_datagram_send(connection, copy->datagram, copy->bytes);
     DL_APPEND(braid->copies, copy);
     braid->copy_count++;
     timer_set_by(&braid->session->lanes->timers, &braid->copy_timer, copy->due);
