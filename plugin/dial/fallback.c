@@ -5,6 +5,9 @@
 #define LONGEST_PAUSE (300 * SECOND)
 /* Some firewalls let the first packets of a flow through, so a handshake alone proves little. */
 #define PROVEN_AFTER (60 * SECOND)
+/* A connection that fails holds up messages for seconds, where a probe costs nothing but its bytes. */
+#define RELAPSE_GROWTH 4
+#define LONGEST_RELAPSE_PAUSE (3600 * SECOND)
 
 bool fallback_dial(struct fallback *fallback)
 {
@@ -23,7 +26,7 @@ void fallback_tcp_connected(struct fallback *fallback)
 
 void fallback_probe_failed(struct fallback *fallback)
 {
-    fallback->pause = earlier(later(2 * fallback->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    fallback->pause = later(fallback->pause, earlier(later(2 * fallback->pause, FIRST_PAUSE), LONGEST_PAUSE));
 }
 
 void fallback_quic_failed(struct fallback *fallback, duration_t worked)
@@ -32,7 +35,7 @@ void fallback_quic_failed(struct fallback *fallback, duration_t worked)
     if (worked >= PROVEN_AFTER)
         fallback->pause = 0;
     else
-        fallback_probe_failed(fallback);
+        fallback->pause = earlier(later(RELAPSE_GROWTH * fallback->pause, FIRST_PAUSE), LONGEST_RELAPSE_PAUSE);
 }
 
 void fallback_quic_works(struct fallback *fallback)

@@ -134,11 +134,30 @@ def test_tcp_is_used_while_udp_does_not_pass_and_quic_returns(start_broker, clou
     assert path.tcp.passed.startswith(b"\x16\x03"), "not TLS"
     path.block_udp(False)
     publish_until(BY_QUIC, 1)
+    # The terms of the TLS listener, such as its topic aliases, must not outlive that connection.
+    edge.wait_log(AGREED, count=2)
+    publisher.publish("m/a", b"by QUIC", 1)
+    assert [each.payload for each in subscriber.receive_many(len(sent) + 1)] == [*sent, b"by QUIC"]
+    sent.clear()
     path.block_udp()
     publish_until(BY_TCP, 2)
     publisher.publish("m/a", b"end", 1)
     assert [each.payload for each in subscriber.receive_many(len(sent) + 1)] == [*sent, b"end"]
     assert len(edge.log_lines(AGREED)) == 3 and not edge.log_lines("offer")
+
+
+def test_a_bridge_that_is_reloaded_to_tcp_stops_trying_quic(make_broker, start_broker):
+    cloud = listen(make_broker(), kinds=["mqtt"])
+    edge = start_broker(quic_connection(cloud, cloud.quic_port, "topic m/# out 1", "bridge_reload_type immediate"))
+    edge.wait_log(AGREED)
+    edge.config = edge.config.replace("transport quic", "transport tcp")
+    edge.reload()
+    edge.wait_log(AGREED, count=2)
+    with socket.socket(type=socket.SOCK_DGRAM) as far_end:
+        far_end.bind(("127.0.0.1", cloud.quic_port))
+        far_end.settimeout(4.5)  # Longer than the first two pauses between probes
+        with pytest.raises(TimeoutError):
+            far_end.recv(2000)
 
 
 def test_a_far_end_with_no_quic_is_reached_by_tcp_without_a_pause(make_broker, start_broker):

@@ -36,7 +36,9 @@ TEST(test_a_firewall_that_passes_only_handshakes_does_not_keep_the_bridge_changi
         fallback_tcp_connected(&fallback);
         fallback_quic_works(&fallback);
     }
-    assert_int_equal(fallback.pause, 300 * SECOND);
+    assert_int_equal(fallback.pause, 3600 * SECOND);
+    fallback_probe_failed(&fallback);
+    assert_int_equal(fallback.pause, 3600 * SECOND);
     fallback_quic_failed(&fallback, 3600 * SECOND);
     assert_int_equal(fallback.pause, 0);
 }
@@ -72,6 +74,31 @@ TEST(test_the_gate_follows_a_route_that_has_grown_longer)
     assert_int_equal(gate_wait(&gate, &reading, 130 * SECOND), 0);
 }
 
+/* The gate's pace as a share of the link's rate, after ten seconds of sending one segment in so many again. */
+static double pace_after(struct gate *gate, struct gate_reading *reading, instant_t *now, uint32_t one_in)
+{
+    for (int i = 0; i < 20; i++) {
+        reading->segments += 600;
+        reading->retransmits += 600 / one_in;
+        gate_wait(gate, reading, *now += SECOND / 2);
+    }
+    return gate_pace_bytes_per_s(gate) / (double)reading->delivery_bytes_per_s;
+}
+
+TEST(test_the_gate_paces_bbr_only_once_it_overflows_a_buffer)
+{
+    struct gate gate = {.chance = 0.03};
+    struct gate_reading reading = {
+        .delivery_bytes_per_s = 2000000, .round_trip = 100 * MILLISECOND, .least_round_trip = 100 * MILLISECOND};
+    instant_t now = 0;
+    assert_true(pace_after(&gate, &reading, &now, 30) == 0);
+    double cautious = pace_after(&gate, &reading, &now, 4);
+    assert_true(cautious > 1 && cautious < 1.15);
+    for (int i = 0; i < 3; i++)
+        pace_after(&gate, &reading, &now, 30);
+    assert_true(pace_after(&gate, &reading, &now, 30) > 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -80,6 +107,7 @@ int main(void)
         cmocka_unit_test(test_a_firewall_that_passes_only_handshakes_does_not_keep_the_bridge_changing),
         cmocka_unit_test(test_only_frequent_loss_with_no_queue_calls_for_bbr),
         cmocka_unit_test(test_the_gate_follows_a_route_that_has_grown_longer),
+        cmocka_unit_test(test_the_gate_paces_bbr_only_once_it_overflows_a_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

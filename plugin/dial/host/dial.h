@@ -26,6 +26,7 @@ struct dial_line {
     char failure[QUIC_REASON_SIZE]; /* Of QUIC, the last time */
     struct call *call;              /* The bridge's connection, or a probe */
     bool spoiled;                   /* The last attempt ended before the far end could have answered its CONNECT */
+    bool dialled;                   /* For the bridge's latest attempt */
     bool redials;                   /* When the timer fires */
     struct timer timer;
 };

@@ -167,6 +167,7 @@ static struct dial_line *line_for(struct lanes *lanes, const char *client_id, co
         if (is_own && (line->spoiled || (line->call && !line->call->is_probe && !line->call->ready_at)))
             lanes->dialler->spoiled = mosquitto_client(client_id);
         line->spoiled &= !is_own;
+        line->dialled &= !is_own;
         if (is_own && line->port == endpoint->port && strcmp(line->host, endpoint->host) == 0)
             found = line;
         else if (is_own)
@@ -261,6 +262,7 @@ static int dial(struct lanes *lanes, struct mosquitto *bridge, const struct mosq
     if (line->call && !line->call->is_probe)
         line_call_ended(line, CALL_CLOSED, "");
     line->spoiled = false;
+    line->dialled = true;
     if (line->call && line->call->ready_at && !line->call->connection->end) {
         fallback_quic_works(&line->fallback);
         line->redials = false;
@@ -294,7 +296,11 @@ static void on_connected(struct session *session, const mosquitto_property *prop
     for (struct dial_line *line = session->lanes->dialler->lines; line; line = line->next) {
         if (strcmp(line->client_id, session_id(session)) != 0)
             continue;
-        if (line->call && !line->call->is_probe) {
+        bool dialled = line->dialled;
+        line->dialled = false;
+        if (!dialled) {
+            rest(line); /* It has connected elsewhere, or a reload has taken it off QUIC. */
+        } else if (line->call && !line->call->is_probe) {
             lanes_log(MOSQ_LOG_NOTICE, "Bridge %s is connected by QUIC%s.", line_name(line),
                       line->call->connection->resumed ? ", and has resumed its TLS session" : "");
             *line->failure = 0;
