@@ -53,10 +53,14 @@ static struct outcome alone(struct path path, uint64_t seed)
     for (uint64_t link = 0, seed = 1; link < LINKS; link++) \
         for (struct path path = any_path(&(seed)), *once = &(path); once; once = NULL)
 
-#define assert_above(value, bound)                                                                          \
-    if (!((double)(value) > (double)(bound)))                                                               \
-    fail_msg("%g is not above %g, at %g bit/s and %g s", (double)(value), (double)(bound), path.rate_bit_s, \
-             to_seconds(path.delay))
+static void check_above(double value, double bound, struct path path, int line)
+{
+    if (!(value > bound))
+        fail_msg("line %d: %g is not above %g, at %g bit/s and %g s", line, value, bound, path.rate_bit_s,
+                 to_seconds(path.delay));
+}
+
+#define assert_above(value, bound) check_above((double)(value), (double)(bound), path, __LINE__)
 
 TEST(test_a_link_is_filled_with_a_short_queue_whatever_it_loses)
 {
