@@ -197,9 +197,10 @@ static void send_packets(struct trial *trial, struct path_sender *sender)
     if (trial->now < sender->wakes_at)
         return;
     sender->wakes_at = trial->now + (duration_t)random_between(&trial->seed, 0, WAKE_INTERVAL);
-    for (; sender->credit_bytes > 0 && sender->in_flight * PACKET_BYTES < congestion_window_bytes(&sender->ours);
-         sender->credit_bytes -= PACKET_BYTES)
+    while (sender->credit_bytes > 0 && sender->in_flight * PACKET_BYTES < congestion_window_bytes(&sender->ours)) {
         send_packet(trial, sender);
+        sender->credit_bytes -= PACKET_BYTES;
+    }
 }
 
 static struct trial *trial_new(struct path path, uint64_t seed)

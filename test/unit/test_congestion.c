@@ -49,9 +49,11 @@ static struct outcome alone(struct path path, uint64_t seed)
     return finish(trial, path.changes_at + spell(path));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares these names
 #define FOR_EACH_PATH(path, seed)                           \
     for (uint64_t link = 0, seed = 1; link < LINKS; link++) \
         for (struct path path = any_path(&(seed)), *once = &(path); once; once = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static void check_above(double value, double bound, struct path path, int line)
 {
@@ -69,7 +71,8 @@ TEST(test_a_link_is_filled_with_a_short_queue_whatever_it_loses)
         path.loss = link % 3 ? random_between(&seed, 0.001, 0.08) : 0;
         struct outcome outcome = alone(path, seed);
         assert_above(outcome.share, 0.85);
-        assert_above(15 * MILLISECOND + path.delay / 4 + 4 * packet_time(path), outcome.queue);
+        duration_t short_queue = 15 * MILLISECOND + path.delay / 4 + 4 * packet_time(path);
+        assert_above(short_queue, outcome.queue);
     }
 }
 
