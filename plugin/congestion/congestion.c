@@ -288,11 +288,28 @@ static double next_step(struct congestion *congestion, duration_t queue)
     return fmin(step, LARGEST_STEP) + evening(congestion);
 }
 
+/* A sender that is late now and then lets a small buffer run dry once in a round, and overflows it for the rest. So
+ * where a buffer is known or suspected, the mean queue counts too. */
+static double most_for_buffer(const struct congestion *congestion, double delivered_per_s)
+{
+    duration_t mean_queue = congestion->smoothed - congestion->bare;
+    double bytes = congestion->window_bytes;
+    /* With next to no loss it is not we who fill it. */
+    if (!congestion->depth || mean_queue <= aim(congestion) ||
+        losses_are_rare(&congestion->losses, bytes / packets(congestion, 1)))
+        return INFINITY;
+    if (!losses_hint_overflow(&congestion->losses))
+        return mean_queue > congestion->depth / 2 ? bytes : INFINITY;
+    double passed_bytes = delivered_per_s / (1 - losses_chance(&congestion->losses)) * to_seconds(congestion->smoothed);
+    return fmax(fmin(passed_bytes, bytes), OVERFLOW_KEPT * bytes);
+}
+
 static void follow_queue(struct congestion *congestion, duration_t queue, double delivered_per_s, instant_t now)
 {
     double window = congestion->window_bytes * (1 + next_step(congestion, queue));
     double most_bytes = MOST_OVER_DELIVERED * filling_bytes(congestion, aim(congestion)) + packets(congestion, 2);
     window = fmin(window, fmax(most_bytes, congestion->window_bytes));
+    window = fmin(window, most_for_buffer(congestion, delivered_per_s));
 
     /* On a slow link, two packets are a long queue. */
     duration_t usual = usual_aim(congestion),

@@ -99,6 +99,27 @@ TEST(test_a_small_buffer_seldom_overflows)
     assert_true(mean < 0.01);
 }
 
+TEST(test_a_sender_that_is_often_late_does_not_take_a_full_buffer_for_an_empty_one)
+{
+    double mean = 0;
+    FOR_EACH_PATH(path, seed)
+    {
+        path.rate_bit_s = random_between(&seed, 5e6, 2e7);
+        path.delay = (duration_t)random_between(&seed, 3e4, 1.2e5);
+        path.buffer_bytes = random_between(&seed, 25e3, 45e3);
+        path.loss = random_between(&seed, 0.01, 0.05);
+        struct trial *trial = trial_new(path, seed);
+        struct path_sender *sender = trial_add(trial, false, 0);
+        while (trial->now < 4 * spell(path)) {
+            trial_run(trial, spell(path), trial->now + (duration_t)random_between(&seed, 2e4, 3e5));
+            sender->starts_at = trial->now + (duration_t)random_between(&seed, 2e3, 2e4);
+        }
+        mean += overflow_of(sender) / LINKS;
+        free(trial);
+    }
+    assert_true(mean < 0.022);
+}
+
 TEST(test_jitter_and_fades_are_not_taken_for_congestion)
 {
     FOR_EACH_PATH(path, seed)
@@ -221,6 +242,7 @@ int main(void)
         cmocka_unit_test(test_a_link_is_filled_with_a_short_queue_whatever_it_loses),
         cmocka_unit_test(test_tcp_leaves_a_lossy_link_idle),
         cmocka_unit_test(test_a_small_buffer_seldom_overflows),
+        cmocka_unit_test(test_a_sender_that_is_often_late_does_not_take_a_full_buffer_for_an_empty_one),
         cmocka_unit_test(test_jitter_and_fades_are_not_taken_for_congestion),
         cmocka_unit_test(test_a_start_is_not_ended_by_jitter_and_seldom_overflows),
         cmocka_unit_test(test_jitter_far_longer_than_the_round_trip_does_not_shrink_the_window),
