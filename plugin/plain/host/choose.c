@@ -1,6 +1,7 @@
 #include "outbox/flow.h"
 #include "plain/host/courier.h"
 #include "sched/urgency.h"
+#include "transport/host/transport.h"
 
 /* So many flows are compared for each message. */
 #define FLOWS_COMPARED 32
@@ -76,6 +77,10 @@ static struct parcel *next_in(const struct courier *courier, enum flow_lane lane
 
 static bool link_has_room(struct courier *courier)
 {
+    /* QUIC keeps the link's queue short by itself, and the pacer would take its waits for lost packets for a queue. */
+    const struct quic_client *quic = quic_client_of(courier->outlet->session);
+    if (quic && quic->connection && quic_connection_is_lossy(quic->connection))
+        return true;
     if (courier->bulk_count == 0 || courier->pacer.in_flight_bytes < UNPACED_BYTES ||
         pacer_has_room(&courier->pacer, false))
         return true;
