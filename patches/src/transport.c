@@ -88,7 +88,10 @@ BROKER_EXPORT bool mosquitto_transport_read(struct mosquitto *client, uint8_t *p
 	struct mosquitto__packet_in interrupted = client->in_packet;
 	int rc;
 
-	if(!g_run || client->read_paused || client->delivery.deferred || db.turn_entries >= TURN_ENTRIES){
+	if(packet && length == 0 && !client->delivery.deferred){
+		packet__cleanup(&client->in_packet);
+		return true;
+	}else if(!g_run || client->read_paused || client->delivery.deferred || db.turn_entries >= TURN_ENTRIES){
 		return false;
 	}else if(packet){
 		client->in_packet = (struct mosquitto__packet_in){.remaining_mult = 1, .packet_buffer = packet, .packet_buffer_size = length, .packet_buffer_to_process = length};

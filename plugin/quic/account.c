@@ -31,6 +31,11 @@ uint64_t quic_pool_window_bytes(const struct quic_pool *pool)
     return least(most(pool->budget_bytes / 128, 16 * KILOBYTE), MEGABYTE);
 }
 
+uint64_t quic_pool_small_window_bytes(const struct quic_pool *pool)
+{
+    return quic_pool_window_bytes(pool) / 4;
+}
+
 static void change(struct quic_account *account, enum quic_use use, int64_t bytes)
 {
     account->bytes += (uint64_t)bytes;

@@ -37,6 +37,8 @@ bool quic_pool_is_short(const struct quic_pool *pool);
 bool quic_pool_admits(const struct quic_pool *pool);
 /* What a peer may send ahead on a new stream. */
 uint64_t quic_pool_window_bytes(const struct quic_pool *pool);
+/* The same for a client's many streams, which wait for each other. */
+uint64_t quic_pool_small_window_bytes(const struct quic_pool *pool);
 
 /* For memory that a library allocates itself. */
 bool quic_charge(struct quic_account *account, enum quic_use use, size_t bytes);

@@ -17,6 +17,8 @@
 #define WINDOW_GROWTH 8
 /* A connection that is not being read keeps this much however short memory is. */
 #define UNREAD_FLOOR_BYTES 16384
+/* A datagram of up to this may be no more than an acknowledgement or a close. */
+#define BRIEF_BYTES 128
 /* A keepalive is counted in whole seconds. */
 #define UNREAD_PING_INTERVAL SECOND
 /* What Ethernet carries under IPv4. */
@@ -361,7 +363,8 @@ static void fill_terms(const struct quic_connection *connection, ngtcp2_settings
     settings->max_window = 2 * settings->max_stream_window;
 
     ngtcp2_transport_params_default(params);
-    params->initial_max_stream_data_bidi_local = params->initial_max_stream_data_bidi_remote = window_bytes;
+    params->initial_max_stream_data_bidi_local = window_bytes;
+    params->initial_max_stream_data_bidi_remote = quic_pool_small_window_bytes(connection->account.pool);
     params->initial_max_stream_data_uni = 2 * window_bytes;
     params->initial_max_data = 4 * window_bytes;
     params->initial_max_streams_bidi = connection->server ? QUIC_MOST_STREAMS : 0;
@@ -490,13 +493,20 @@ struct quic_path quic_connection_path(const struct quic_connection *connection)
     return quic_path_copy(ngtcp2_conn_get_path2(connection->conn));
 }
 
+/* A window cannot be taken back. So, as the kernel does for TCP, this leaves the peer to send it again. But its
+ * answers to pings must get through, or both ends would time out, and so must its close. */
+static bool has_no_room_for(const struct quic_connection *connection, size_t length)
+{
+    bool is_brief = length <= BRIEF_BYTES && connection->now - connection->data_at >= UNREAD_PING_INTERVAL;
+    return connection->unread && connection->unread_bytes > UNREAD_FLOOR_BYTES &&
+           quic_pool_is_short(connection->account.pool) && !is_brief;
+}
+
 void quic_connection_receive(struct quic_connection *connection, const struct quic_path *path, const uint8_t *bytes,
                              size_t length, instant_t now)
 {
     connection->heard_at = connection->now = later(connection->now, now);
-    /* A window cannot be taken back. So, as the kernel does for TCP, this leaves the peer to send it again. */
-    if (connection->end || (connection->unread && connection->unread_bytes > UNREAD_FLOOR_BYTES &&
-                            quic_pool_is_short(connection->account.pool)))
+    if (connection->end || has_no_room_for(connection, length))
         return;
     ngtcp2_path view = quic_path_view(path);
     int error = ngtcp2_conn_read_pkt(connection->conn, &view, NULL, bytes, length, to_ngtcp2(connection->now));

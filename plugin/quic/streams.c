@@ -2,6 +2,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "quic/credit.h"
 #include "quic/private.h"
 
 /* While memory is short a connection keeps no more than this unacknowledged. */
@@ -167,6 +168,8 @@ static int on_open(ngtcp2_conn *conn, int64_t id, void *context)
     }
     stream->id = id;
     ngtcp2_conn_set_stream_user_data(conn, id, stream);
+    if (id == 0)
+        quic_stream_widen(stream);
     if (connection->events->stream)
         connection->events->stream(connection, stream);
     if (stream->events == &no_events && ngtcp2_conn_shutdown_stream(conn, 0, id, 1) != 0)
@@ -235,10 +238,11 @@ static int on_close(ngtcp2_conn *conn, uint32_t flags, int64_t id, uint64_t code
     struct quic_stream *stream = stream_context;
     if (!stream)
         return 0;
+    bool keeps_place = stream->events->closed && ngtcp2_is_bidi_stream(id);
     if (stream->events->closed)
         stream->events->closed(stream);
     quic_stream_free(stream);
-    if (!ngtcp2_conn_is_local_stream2(conn, id))
+    if (!ngtcp2_conn_is_local_stream2(conn, id) && !keeps_place)
         (ngtcp2_is_bidi_stream(id) ? ngtcp2_conn_extend_max_streams_bidi : ngtcp2_conn_extend_max_streams_uni)(conn, 1);
     return 0;
 }

@@ -1,7 +1,10 @@
 #include "quic/tls.h"
 
+#include <dirent.h>
+#include <fnmatch.h>
 #include <gnutls/crypto.h>
 #include <gnutls/x509.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +13,11 @@
 #define PRIORITY_START "%DISABLE_TLS13_COMPAT_MODE:NORMAL:-VERS-ALL:+VERS-TLS1.3:-CIPHER-ALL"
 #define USUAL_CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 #define MOST_ALPN_BYTES 255
+#define LONGEST_CHAIN 16
+#define PEM GNUTLS_X509_FMT_PEM
+/* The names that `openssl rehash` gives to certificates. */
+#define HEX "[0-9a-f]"
+#define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
 
 static const struct {
     const char *openssl, *gnutls;
@@ -24,6 +32,8 @@ struct quic_tls {
     size_t references;
     gnutls_certificate_credentials_t credentials;
     gnutls_priority_t priority;
+    gnutls_x509_crl_t *crls;
+    unsigned crl_count;
     bool verify_peer, ignore_name;
     char alpn[MOST_ALPN_BYTES + 1];
 };
@@ -47,21 +57,101 @@ static bool load_ciphers(struct quic_tls *tls, const char *names, char error[QUI
                   names, error);
 }
 
-static bool load_files(gnutls_certificate_credentials_t to, const struct quic_tls_settings *from,
-                       char error[QUIC_REASON_SIZE])
+/* A file that is empty, as while it is being written, is no error to GnuTLS. */
+static int at_least_one(int count)
 {
-    const gnutls_x509_crt_fmt_t pem = GNUTLS_X509_FMT_PEM;
-    return (!from->certfile || !from->keyfile ||
-            loaded(gnutls_certificate_set_x509_key_file(to, from->certfile, from->keyfile, pem),
-                   "the certificate, or the key of,", from->certfile, error)) &&
-           (!from->cafile ||
-            loaded(gnutls_certificate_set_x509_trust_file(to, from->cafile, pem), "cafile", from->cafile, error)) &&
-           (!from->capath ||
-            loaded(gnutls_certificate_set_x509_trust_dir(to, from->capath, pem), "capath", from->capath, error)) &&
+    return count == 0 ? GNUTLS_E_NO_CERTIFICATE_FOUND : count;
+}
+
+/* As OpenSSL does, this trusts only what has a hashed name. */
+static int load_capath(gnutls_certificate_credentials_t to, const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return GNUTLS_E_FILE_ERROR;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        if (fnmatch(HASHED_NAME, entry->d_name, 0) == 0 &&
+            snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) < (int)sizeof path)
+            gnutls_certificate_set_x509_trust_file(to, path, PEM);
+    }
+    closedir(listing);
+    return 0;
+}
+
+static int load_crls(struct quic_tls *tls, const char *path)
+{
+    gnutls_datum_t text;
+    gnutls_x509_crl_t *crls;
+    unsigned count;
+    int result = gnutls_load_file(path, &text);
+    if (result < 0)
+        return result;
+    result = gnutls_x509_crl_list_import2(&crls, &count, &text, PEM, 0);
+    if (result >= 0) {
+        tls->crls = crls;
+        tls->crl_count = count;
+        result = at_least_one(gnutls_certificate_set_x509_crl_mem(tls->credentials, &text, PEM));
+    }
+    gnutls_free(text.data);
+    return result;
+}
+
+/* As OpenSSL does, this sends a lone certificate with its issuers from cafile or capath. The root is of no use. */
+static int set_chain(gnutls_certificate_credentials_t to, gnutls_x509_crt_t lone, gnutls_x509_privkey_t key)
+{
+    gnutls_x509_crt_t chain[LONGEST_CHAIN] = {lone};
+    int length = 1;
+    while (length < LONGEST_CHAIN && gnutls_certificate_get_issuer(to, chain[length - 1], &chain[length], 0) == 0 &&
+           !gnutls_x509_crt_check_issuer(chain[length], chain[length]))
+        length++;
+    return gnutls_certificate_set_x509_key(to, chain, length, key);
+}
+
+static int load_key(gnutls_x509_privkey_t key, const char *path)
+{
+    gnutls_datum_t text;
+    int result = gnutls_load_file(path, &text);
+    if (result < 0)
+        return result;
+    result = gnutls_x509_privkey_import2(key, &text, PEM, NULL, GNUTLS_PKCS_PLAIN);
+    gnutls_memset(text.data, 0, text.size);
+    gnutls_free(text.data);
+    return result;
+}
+
+static int load_identity(gnutls_certificate_credentials_t to, const char *certfile, const char *keyfile)
+{
+    gnutls_datum_t text = {0};
+    gnutls_x509_crt_t lone;
+    unsigned count = 1;
+    bool is_lone =
+        gnutls_load_file(certfile, &text) == 0 &&
+        gnutls_x509_crt_list_import(&lone, &count, &text, PEM, GNUTLS_X509_CRT_LIST_IMPORT_FAIL_IF_EXCEED) == 1;
+    gnutls_free(text.data);
+    if (!is_lone)
+        return gnutls_certificate_set_x509_key_file(to, certfile, keyfile, PEM);
+    gnutls_x509_privkey_t key = NULL;
+    int result = gnutls_x509_privkey_init(&key);
+    result = result < 0 ? result : load_key(key, keyfile);
+    result = result < 0 ? result : set_chain(to, lone, key);
+    gnutls_x509_privkey_deinit(key);
+    gnutls_x509_crt_deinit(lone);
+    return result;
+}
+
+static bool load_files(struct quic_tls *tls, const struct quic_tls_settings *from, char error[QUIC_REASON_SIZE])
+{
+    gnutls_certificate_credentials_t to = tls->credentials;
+    return (!from->cafile || loaded(at_least_one(gnutls_certificate_set_x509_trust_file(to, from->cafile, PEM)),
+                                    "cafile", from->cafile, error)) &&
+           (!from->capath || loaded(load_capath(to, from->capath), "capath", from->capath, error)) &&
            (!from->system_cas ||
             loaded(gnutls_certificate_set_x509_system_trust(to), "the system's", "certificates", error)) &&
-           (!from->crlfile ||
-            loaded(gnutls_certificate_set_x509_crl_file(to, from->crlfile, pem), "crlfile", from->crlfile, error));
+           (!from->crlfile || loaded(load_crls(tls, from->crlfile), "crlfile", from->crlfile, error)) &&
+           (!from->certfile || !from->keyfile ||
+            loaded(load_identity(to, from->certfile, from->keyfile), "the certificate, or the key of,", from->certfile,
+                   error));
 }
 
 struct quic_tls *quic_tls_load(const struct quic_tls_settings *settings, char error[QUIC_REASON_SIZE])
@@ -77,7 +167,7 @@ struct quic_tls *quic_tls_load(const struct quic_tls_settings *settings, char er
     tls->ignore_name = settings->ignore_name;
     (void)snprintf(tls->alpn, sizeof tls->alpn, "%s", settings->alpn ? settings->alpn : "mqtt");
     if (!load_ciphers(tls, settings->ciphers ? settings->ciphers : USUAL_CIPHERS, error) ||
-        !load_files(tls->credentials, settings, error)) {
+        !load_files(tls, settings, error)) {
         quic_tls_release(tls);
         return NULL;
     }
@@ -99,6 +189,9 @@ void quic_tls_release(struct quic_tls *tls)
     if (tls->priority)
         gnutls_priority_deinit(tls->priority);
     gnutls_certificate_free_credentials(tls->credentials);
+    for (unsigned i = 0; i < tls->crl_count; i++)
+        gnutls_x509_crl_deinit(tls->crls[i]);
+    gnutls_free(tls->crls);
     free(tls);
 }
 
@@ -144,6 +237,36 @@ gnutls_session_t quic_tls_session(const struct quic_tls *tls, const gnutls_datum
     return session;
 }
 
+static bool is_current(gnutls_x509_crl_t crl)
+{
+    unsigned status = 0;
+    return gnutls_x509_crl_verify(crl, NULL, 0, 0, &status) == 0 &&
+           !(status & (GNUTLS_CERT_REVOCATION_DATA_SUPERSEDED | GNUTLS_CERT_REVOCATION_DATA_ISSUED_IN_FUTURE));
+}
+
+/* GnuTLS takes a certificate about which it has no list, or an outdated one. OpenSSL, and so a TLS listener, does not.
+ */
+static bool has_current_crl(const struct quic_tls *tls, gnutls_session_t session)
+{
+    unsigned count = 0;
+    const gnutls_datum_t *chain = gnutls_certificate_get_peers(session, &count);
+    gnutls_x509_crt_t certificate = NULL;
+    gnutls_datum_t issuer = {0};
+    bool found = false;
+    bool known = chain && gnutls_x509_crt_init(&certificate) == 0 &&
+                 gnutls_x509_crt_import(certificate, chain, GNUTLS_X509_FMT_DER) == 0 &&
+                 gnutls_x509_crt_get_raw_issuer_dn(certificate, &issuer) == 0;
+    for (unsigned i = 0; known && !found && i < tls->crl_count; i++) {
+        gnutls_datum_t author = {0};
+        found = gnutls_x509_crl_get_raw_issuer_dn(tls->crls[i], &author) == 0 && author.size == issuer.size &&
+                memcmp(author.data, issuer.data, issuer.size) == 0 && is_current(tls->crls[i]);
+        gnutls_free(author.data);
+    }
+    gnutls_free(issuer.data);
+    gnutls_x509_crt_deinit(certificate);
+    return found;
+}
+
 bool quic_tls_verify(const struct quic_tls *tls, gnutls_session_t session, const char *host,
                      char error[QUIC_REASON_SIZE])
 {
@@ -155,8 +278,10 @@ bool quic_tls_verify(const struct quic_tls *tls, gnutls_session_t session, const
     };
     unsigned status = 0;
     int result = gnutls_certificate_verify_peers(session, wanted, host && !tls->ignore_name ? 2 : 1, &status);
-    if (result == 0 && status == 0)
-        return true;
+    if (result == 0 && status == 0) {
+        (void)snprintf(error, QUIC_REASON_SIZE, "crlfile has no current list from the issuer of its certificate");
+        return tls->crl_count == 0 || has_current_crl(tls, session);
+    }
     gnutls_datum_t text = {0};
     if (result == 0)
         result = gnutls_certificate_verification_status_print(status, GNUTLS_CRT_X509, &text, 0);

@@ -7,10 +7,13 @@
 #include "base/filter.h"
 
 #define SHARE_PREFIX "$share/"
+/* In a question's key: the broker asked it. */
+#define TO_CLIENT (1U << 17)
 
 struct question {
     UT_hash_handle hh;
     uint32_t key;
+    bool doubted;
     int64_t stream;
 };
 
@@ -37,16 +40,14 @@ static struct question *find_question(const struct routes *routes, uint32_t key)
 static void remove_question(struct routes *routes, struct question *question)
 {
     if (question) {
+        routes->doubts -= question->doubted;
         HASH_DEL(routes->questions, question); // NOLINT(clang-analyzer-unix.Malloc): uthash
         quic_release(routes->account, QUIC_STATE, question);
     }
 }
 
-bool routes_note_question(struct routes *routes, enum packet_type type, uint16_t id, int64_t stream)
+static bool put_question(struct routes *routes, uint32_t key, int64_t stream)
 {
-    if (type == PACKET_PUBACK || type == PACKET_PUBCOMP || type == PACKET_SUBACK || type == PACKET_UNSUBACK)
-        return true;
-    uint32_t key = key_of(type == PACKET_PUBREC, id);
     remove_question(routes, find_question(routes, key));
     if (stream == CONTROL_STREAM)
         return true;
@@ -59,6 +60,29 @@ bool routes_note_question(struct routes *routes, enum packet_type type, uint16_t
         return true;
     quic_release(routes->account, QUIC_STATE, question);
     return false;
+}
+
+static bool wants_no_answer(enum packet_type type)
+{
+    return type == PACKET_PUBACK || type == PACKET_PUBCOMP || type == PACKET_SUBACK || type == PACKET_UNSUBACK;
+}
+
+bool routes_note_question(struct routes *routes, enum packet_type type, uint16_t id, int64_t stream)
+{
+    if (type == PACKET_PUBACK || type == PACKET_PUBREC || type == PACKET_PUBCOMP)
+        remove_question(routes, find_question(routes, TO_CLIENT | id));
+    return wants_no_answer(type) || put_question(routes, key_of(type == PACKET_PUBREC, id), stream);
+}
+
+bool routes_await_answer(struct routes *routes, uint16_t id, int64_t stream)
+{
+    return put_question(routes, TO_CLIENT | id, stream);
+}
+
+void routes_forget_question(struct routes *routes, enum packet_type type, uint16_t id)
+{
+    if (!wants_no_answer(type))
+        remove_question(routes, find_question(routes, key_of(type == PACKET_PUBREC, id)));
 }
 
 int64_t routes_of_answer(const struct routes *routes, enum packet_type type, uint16_t id)
@@ -135,6 +159,12 @@ void routes_close(struct routes *routes, int64_t stream)
     DL_FOREACH_SAFE (routes->subscriptions, route, next)
         if (route->stream == stream)
             remove_route(routes, route);
+    for (struct question *question = routes->questions; question; question = question->hh.next) {
+        if (question->stream == stream && question->key & TO_CLIENT && !question->doubted) {
+            question->doubted = true;
+            routes->doubts++;
+        }
+    }
 }
 
 void routes_free(struct routes *routes)

@@ -20,19 +20,23 @@ struct routes {
     struct route *subscriptions;
     size_t subscription_count;
     uint32_t changes; /* While this stays the same, so does each topic's stream */
+    size_t doubts;    /* Packets that await the client's answer, from streams that it has stopped reading */
 };
 
-/* These two return false if memory is out. */
+/* These three return false if memory is out. The first hears of each packet from the client that has an id, and the
+ * second of each PUBLISH or PUBREL to it that has. */
 bool routes_note_question(struct routes *routes, enum packet_type type, uint16_t id, int64_t stream);
+bool routes_await_answer(struct routes *routes, uint16_t id, int64_t stream);
 bool routes_subscribe(struct routes *routes, const char *filter, int64_t stream);
 void routes_unsubscribe(struct routes *routes, const char *filter);
+void routes_forget_question(struct routes *routes, enum packet_type type, uint16_t id);
 
 int64_t routes_of_answer(const struct routes *routes, enum packet_type type, uint16_t id);
 void routes_answered(struct routes *routes, enum packet_type type, uint16_t id);
 int64_t routes_of_topic(const struct routes *routes, const char *topic);
 
-/* Whether anything may yet be routed to the stream. */
+/* Whether anything may yet be routed to the stream, or something on it awaits an answer. */
 bool routes_lead_to(const struct routes *routes, int64_t stream);
-/* Forgets its subscriptions. */
+/* Forgets its subscriptions, and doubts that the client has seen what it has not answered. */
 void routes_close(struct routes *routes, int64_t stream);
 void routes_free(struct routes *routes);

@@ -1,9 +1,8 @@
-"""Certificates, and what a QUIC listener does for strangers."""
+"""What a QUIC listener does for strangers."""
 
 import contextlib
 import os
 import random
-import shutil
 import socket
 import time
 
@@ -12,20 +11,12 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 
 from broker.harness import PATIENCE_S, Client, wait_until
-from broker.quic_clients import Authority, dial, quic_port, stream_of  # noqa: F401
+from broker.quic_clients import Authority, dial, listen_with, quic_port, stream_of  # noqa: F401
 
 # ruff: noqa: F811
 
 QUIC = {"transports": ["quic"]}
 RETRY = 0xF0
-
-
-def listen_with(make_broker, authority, more=""):
-    broker = make_broker()
-    port, (certificate, key) = broker.free_port(), authority.issue("localhost")
-    broker.config = f"listener {port} 127.0.0.1\nprotocol quic\ncertfile {certificate}\nkeyfile {key}\n{more}"
-    broker.start()
-    return broker, port
 
 
 def first_datagram(port):
@@ -41,47 +32,6 @@ def udp(port):
         sock.settimeout(PATIENCE_S)
         sock.connect(("127.0.0.1", port))
         yield sock
-
-
-def test_client_certificates_are_checked_named_and_revoked(make_broker, dial, tmp_path):
-    ours, theirs = Authority(tmp_path / "ours"), Authority(tmp_path / "theirs")
-    (acl := tmp_path / "acl").write_text("pattern %u/#\n")
-    lines = f"cafile {ours.certificate}\ncrlfile {ours.crl}\nrequire_certificate true\nuse_identity_as_username true"
-    broker, port = listen_with(make_broker, ours, f"{lines}\nacl_file {acl}")
-    for identity in (None, theirs.issue("ann")):
-        with pytest.raises(ConnectionError):
-            dial.client(port, ours.certificate, identity=identity)
-    broker.wait_log(r"A QUIC connection from 127\.0\.0\.1:\d+ failed: .*[Cc]ertificate")
-
-    ann, bob = ours.issue("ann"), ours.issue("bob")
-    clients = [dial.client(port, ours.certificate, identity=identity) for identity in (ann, bob)]
-    assert [client.publish("ann/x") for client in clients] == [0x10, 0x87]
-    tickets = [stream_of(client).peer.tickets[0] for client in clients]
-
-    ours.revoke("bob")
-    broker.reload()
-    assert clients[0].publish("ann/x") == 0x10
-    resumed = dial.client(port, ours.certificate, session_ticket=tickets[0])
-    assert stream_of(resumed).peer.handshake.session_resumed
-    assert resumed.publish("ann/x") == 0x10
-    for settings in ({"identity": bob}, {"session_ticket": tickets[1]}):
-        with pytest.raises(ConnectionError):
-            dial.client(port, ours.certificate, **settings)
-
-
-def test_sighup_reloads_the_certificate_and_keeps_the_old_one_if_the_new_is_bad(make_broker, dial, tmp_path):
-    old, new = Authority(tmp_path / "old"), Authority(tmp_path / "new")
-    broker, port = listen_with(make_broker, old)
-    connected = dial.client(port, old.certificate)
-    for file in new.issue("localhost"):
-        shutil.copy(file, old.folder)
-    broker.reload()
-    connected.ping()
-    dial.client(port, new.certificate).ping()
-    (old.folder / "localhost.key").write_text("half written")
-    broker.reload()
-    broker.wait_log("The QUIC listener on port .* Cannot use the certificate")
-    dial.client(port, new.certificate).ping()
 
 
 def test_a_ticket_allows_no_early_data_and_another_protocol_is_refused(start_broker, dial):

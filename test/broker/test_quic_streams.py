@@ -3,15 +3,10 @@
 import pytest
 
 from broker.harness import Packet, PacketType, Will, wait_until
-from broker.harness.packets import Message, encode_publish
-from broker.quic_clients import data_stream, stream_of
+from broker.quic_clients import data_stream, publish_bytes, stream_of
 
 QUIC = {"transports": ["quic"]}
 LARGE = bytes(range(256)) * 1000
-
-
-def publish_bytes(topic, payload, packet_id=1):
-    return encode_publish(5, Message(topic, payload, 1, False, False, packet_id, {})).encode()
 
 
 def stuck_in_a_large_message(broker, publisher, topic="camera"):
@@ -155,16 +150,3 @@ def test_a_stream_that_is_given_up_costs_no_message(start_broker):
     peer.do(lambda connection: connection.stop_stream(stream_of(slow).number, 0))
     wait_until(lambda: peer.end, "the connection to close")
     assert broker.connect("keeper", transport="quic", clean=False).receive().payload == LARGE
-
-
-def test_a_stream_that_ends_inside_a_packet_ends_the_connection_at_worst(start_broker):
-    broker = start_broker(**QUIC)
-    control = broker.connect(transport="quic")
-    stump, broken = data_stream(control), data_stream(control)
-    stream_of(stump).send(publish_bytes("t", b"x")[:-1], finish=True)
-    control.ping()
-    broken.stream.send(publish_bytes("t", LARGE)[:500])
-    control.ping()
-    stream_of(control).peer.do(lambda connection: connection.reset_stream(stream_of(broken).number, 0))
-    control.wait_closed()
-    broker.connect(transport="quic").ping()

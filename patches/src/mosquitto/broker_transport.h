@@ -47,7 +47,7 @@ mosq_EXPORT int mosquitto_watch(int fd, uint32_t events, struct mosquitto_watch 
 mosq_EXPORT struct mosquitto *mosquitto_transport_accept(void *listener, void *connection, int eventfd, const char *address, uint16_t port);
 /* From `turn`: have a bridge disconnect, and try the same address again at once. */
 mosq_EXPORT void mosquitto_transport_redial(struct mosquitto *client);
-/* From `ready` or `flush`: read once, or handle this whole `packet` even in the middle of another. False is "not now". */
+/* From `ready` or `flush`: read once, or handle this whole `packet` even in the middle of another, or with no `length` forget that other. False is "not now". */
 mosq_EXPORT bool mosquitto_transport_read(struct mosquitto *client, uint8_t *packet, uint16_t length);
 mosq_EXPORT void mosquitto_transport_release(struct mosquitto_base_msg *msg);
 

@@ -5,10 +5,13 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "quic/credit.h"
 #include "transport/host/private.h"
 
 /* For the last packets, such as a refusal, to get through. */
 #define LINGER (5 * SECOND)
+/* A client's stop of a stream can overtake its acknowledgements and its DISCONNECT. They have this long to follow. */
+#define DOUBT_TIME (2 * SECOND)
 
 #define TELL_GUEST(client, event, ...)                           \
     if ((client)->guest.events && (client)->guest.events->event) \
@@ -54,15 +57,21 @@ void client_fail(struct quic_client *client, const char *reason)
 }
 
 /* Only a new connection can bring again what was lost with a stream. */
+static void doubt_due(struct timer *timer)
+{
+    struct quic_client *client = container_of(timer, struct quic_client, doubt_timer);
+    if (may_have_missed(client))
+        client_fail(client, "the peer stopped reading its first stream, or one with messages under way");
+}
+
 static void on_stream_stopped(struct quic_stream *stream)
 {
     struct channel *channel = stream->owner;
-    routes_close(&channel->client->routes, channel->id);
-    bool missed = outbound_discard(channel);
-    if (channel == channel->client->control)
-        mark_lost(channel->client);
-    else if (missed)
-        client_fail(channel->client, "a stream was stopped while messages were under way on it");
+    struct quic_client *client = channel->client;
+    routes_close(&client->routes, channel->id);
+    client->missed |= outbound_discard(channel) || channel == client->control;
+    if (may_have_missed(client))
+        timer_set_by(&client->transport->lanes->timers, &client->doubt_timer, quic_clock() + DOUBT_TIME);
 }
 
 static void on_stream_closed(struct quic_stream *stream)
@@ -138,16 +147,20 @@ static void retire_channels(struct quic_client *client)
     DL_FOREACH_SAFE (client->channels, channel, next) {
         if (!channel->ended || channel == client->control || channel->in.length > 0 || channel == client->inside)
             continue;
-        if (!channel->stream)
+        if (!channel->stream) {
             channel_free(channel);
-        else if (!channel->stream->finishing && !channel->waiting && !routes_lead_to(&client->routes, channel->id))
+            quic_connection_allow_stream(client->connection);
+        } else if (!channel->stream->finishing && !channel->waiting && !routes_lead_to(&client->routes, channel->id)) {
             quic_stream_finish(channel->stream);
+        }
     }
 }
 
 static void on_sent(struct quic_connection *connection)
 {
     struct quic_client *client = connection->owner;
+    if (!may_have_missed(client))
+        timer_cancel(&client->transport->lanes->timers, &client->doubt_timer);
     outbound_sent(client);
     retire_channels(client);
     TELL_GUEST(client, sent, connection);
@@ -164,7 +177,8 @@ static void on_closed(struct quic_connection *connection)
     struct quic_client *client = connection->owner;
     TELL_GUEST(client, closed, connection);
     const char *id = client->client ? mosquitto_client_id(client->client) : NULL;
-    if (id && connection->ready && connection->end == QUIC_FAILED)
+    bool failed = connection->end == QUIC_FAILED || (connection->end == QUIC_TIMED_OUT && connection->server);
+    if (id && connection->ready && failed)
         lanes_log(MOSQ_LOG_NOTICE, "The QUIC connection of client %s failed: %s.", id,
                   quic_connection_reason(connection));
     struct channel *channel;
@@ -191,6 +205,7 @@ static void client_free(struct quic_client *client)
         channel_free(client->channels);
     routes_free(&client->routes);
     timer_cancel(&client->transport->lanes->timers, &client->disk_timer);
+    timer_cancel(&client->transport->lanes->timers, &client->doubt_timer);
     quic_release(&client->account, QUIC_STATE, client->certificate.data);
     quic_refund(&client->account, QUIC_STATE, sizeof *client);
     free(client);
@@ -231,6 +246,7 @@ struct quic_client *client_new(struct transport *transport, struct quic_connecti
         .fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
         .routes.account = &client->account,
         .disk_timer.fire = disk_may_be_done,
+        .doubt_timer.fire = doubt_due,
     };
     client->control = channel_new(client, CONTROL_STREAM);
     if (client->fd < 0 || !client->control || !take_certificate(client) ||

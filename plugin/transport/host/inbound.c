@@ -3,16 +3,20 @@
  *
  * A packet is read while it arrives, as from TCP, so a long one is charged, spooled and pushed back on as usual.
  * Meanwhile, short packets that are whole on other streams are handled aside. Another long one waits for its turn.
+ * A data stream's window is small, so that those which wait hold little, and opens for the packet that is being read.
  */
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <utlist.h>
 
+#include "quic/credit.h"
 #include "transport/host/private.h"
 
 #define LONGEST_ASIDE_BYTES UINT16_MAX
 /* One stream's share of a loop turn, like one read of a socket. */
 #define ASIDE_BYTES_PER_TURN 4096
+/* As far as the first stream's window grows. */
+#define LONG_PACKET_WINDOWS 8
 /* While Mosquitto is not reading from a client that has packets to be handled aside. */
 #define RETRY_INTERVAL (20 * MILLISECOND)
 
@@ -86,7 +90,9 @@ static struct channel *next_channel(const struct quic_client *client)
 
 static bool is_readable(const struct quic_client *client)
 {
-    return next_channel(client) || client->lost || (client->inside ? client->inside : client->control)->ended;
+    /* The other streams may have more to say, once abandon_packet() has made way for them. */
+    bool may_end = !client->inside || !has_several_streams(client);
+    return next_channel(client) || (may_end && (client->lost || client->control->ended));
 }
 
 bool inbound_has_unread(const struct quic_client *client)
@@ -116,11 +122,40 @@ static void scan_all(struct channel *channel, const uint8_t *bytes, size_t lengt
     client->read_from = channel->id;
 }
 
+static uint64_t window_of(const struct channel *channel)
+{
+    const struct quic_pool *pool = channel->client->account.pool;
+    uint64_t most_bytes = quic_pool_window_bytes(pool) * (quic_pool_is_short(pool) ? 1 : LONG_PACKET_WINDOWS);
+    return quic_pool_small_window_bytes(pool) + least(channel->scan.left, most_bytes);
+}
+
 static void consume(struct channel *channel, size_t length)
 {
-    byte_queue_drop(&channel->in, &channel->client->account, length);
-    if (channel->stream)
+    struct quic_client *client = channel->client;
+    byte_queue_drop(&channel->in, &client->account, length);
+    if (channel->stream && channel == client->control)
         quic_stream_consumed(channel->stream, length);
+    else if (channel->stream)
+        quic_stream_consumed_within(channel->stream, length, channel->in.length, window_of(channel));
+    else if (client->connection)
+        quic_connection_wake(client->connection);
+}
+
+/* Has Mosquitto forget a packet whose end will never come. Returns false if it cannot yet. */
+static bool abandon_packet(struct quic_client *client)
+{
+    struct channel *channel = client->inside;
+    if (!channel || !has_several_streams(client) || !(channel->ended || client->lost) ||
+        channel->in.length >= most(channel->scan.left, 1))
+        return true;
+    if (!mosquitto_transport_read(client->client, &channel->scan.first_byte, 0))
+        return false;
+    if (channel->scan.phase == SCAN_REST)
+        routes_forget_question(&client->routes, packet_type_of(channel->scan.first_byte), channel->scan.number);
+    channel->scan = (struct scan){0};
+    client->inside = NULL;
+    consume(channel, channel->in.length);
+    return true;
 }
 
 /* With several streams a read ends where a packet does if it can, so that they take turns. */
@@ -192,7 +227,7 @@ static instant_t serve(struct quic_client *client, instant_t now)
 {
     /* While the signal is set, the loop reads as it does from any socket. This saves setting it for a short read. */
     bool was_read = !is_readable(client) || (!client->signalled && mosquitto_transport_read(client->client, NULL, 0));
-    instant_t again_at = NEVER;
+    instant_t again_at = abandon_packet(client) ? NEVER : now + RETRY_INTERVAL;
     struct channel *channel;
     DL_FOREACH(client->channels, channel)
     {

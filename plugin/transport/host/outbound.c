@@ -146,7 +146,8 @@ static void pump(struct channel *channel, size_t unsent_bytes)
     for (struct outgoing *packet; stream && (packet = channel->waiting) && stream->unsent_bytes < unsent_bytes;) {
         bool has_room = quic_connection_has_room(stream->connection);
         if ((!has_room && stream->out.length >= STREAM_FLOOR_BYTES) || stream->connection->end ||
-            (packet->is_publish && packet->written_bytes == 0 && must_wait(channel, packet)))
+            (packet->is_publish && packet->written_bytes == 0 &&
+             (may_have_missed(client) || must_wait(channel, packet))))
             break;
         const void *bytes = NULL;
         size_t length = least(next_bytes(client, packet, &bytes), has_room ? UNSENT_BYTES / 2 : STREAM_FLOOR_BYTES);
@@ -258,11 +259,14 @@ int outbound_send(void *context, const uint8_t *bytes, uint32_t count, struct mo
         channel = channel_of_publish(client, bytes, count, message);
     else if (is_answer)
         channel = channel_or_control(client, routes_of_answer(&client->routes, head.type, head.id));
-    if (is_publish ? fullness(channel) >= 1 : channel->waiting_cost >= MOST_REPLY_COST) {
+    if (is_publish ? fullness(channel) >= 1 || may_have_missed(client) : channel->waiting_cost >= MOST_REPLY_COST) {
         client->refused_by = channel;
         return MOSQ_ERR_PLUGIN_DEFER;
     }
-    struct outgoing *packet = quic_reallocate(&client->account, QUIC_BUFFER, NULL, sizeof *packet + count);
+    bool is_question = head.has_id && (is_publish || head.type == PACKET_PUBREL);
+    bool noted = !is_question || routes_await_answer(&client->routes, head.id, channel->id);
+    struct outgoing *packet =
+        noted ? quic_reallocate(&client->account, QUIC_BUFFER, NULL, sizeof *packet + count) : NULL;
     if (!packet) {
         client_fail(client, QUIC_NO_ROOM);
         return MOSQ_ERR_PLUGIN_DEFER;
@@ -312,7 +316,7 @@ void outbound_sent(struct quic_client *client)
     struct channel *channel;
     DL_FOREACH(client->channels, channel)
     forget_acked(channel);
-    bool has_room = client->refused_by && fullness(client->refused_by) < 0.5;
+    bool has_room = client->refused_by && fullness(client->refused_by) < 0.5 && !may_have_missed(client);
     if (has_room)
         client->refused_by = NULL;
     if (client->client && (has_room || (client->drain_serial && is_drained(client))))

@@ -34,6 +34,12 @@ static inline bool has_several_streams(const struct quic_client *client)
     return client->channels->next != NULL;
 }
 
+/* No PUBLISH may start while an earlier one may have been lost with its stream. */
+static inline bool may_have_missed(const struct quic_client *client)
+{
+    return client->missed || client->routes.doubts > 0;
+}
+
 /* as_socket.c */
 extern const struct stand_in_calls client_as_socket;
 

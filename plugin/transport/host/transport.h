@@ -52,6 +52,7 @@ struct quic_client {
     int fd;
     bool signalled; /* On `fd` */
     bool lost;      /* No more can come, or be understood */
+    bool missed;    /* It stopped reading the first stream, or another that had more for it */
     bool greeted;   /* CONNACK has been sent, so data streams may be read */
     struct routes routes;
     struct channel *channels, *control;
@@ -66,7 +67,7 @@ struct quic_client {
     uint64_t drain_serial; /* If Mosquitto awaits a drain: `serial` when it first asked, plus one */
     struct reader reader;
     uint64_t copied_bytes;
-    struct timer disk_timer;
+    struct timer disk_timer, doubt_timer;
 };
 
 extern const struct module transport_module;
