@@ -6,6 +6,7 @@
 #include "config.h"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include "mosquitto_broker_internal.h"
 #include "packet_mosq.h"
@@ -44,8 +45,12 @@ int transport__check(struct mosquitto__listener *l)
 
 int transport__listen(struct mosquitto__listener *l)
 {
-	int rc = MOSQ_ERR_SUCCESS;
+	int rc = MOSQ_ERR_SUCCESS, type;
 
+	if(l->sock_count && !getsockopt(l->socks[0], SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) && (type == SOCK_DGRAM) != (l->protocol == mp_quic)){
+		log__printf(NULL, MOSQ_LOG_ERR, "Error: Only a restart can change the protocol of the listener on port %d.", l->port);
+		l->protocol = type == SOCK_DGRAM ? mp_quic : mp_mqtt;
+	}
 	for(int i=0; l->protocol == mp_quic && i<l->sock_count && !rc && !(rc = transport__check(l)); i++){
 		l->max_topic_alias = l->max_topic_alias_broker = 0; /* On another stream, its use could overtake it. */
 #ifdef WITH_TLS

@@ -141,6 +141,17 @@ def test_tcp_and_quic_share_a_port_number_across_a_reload(make_broker):
     assert broker.log_lines("Error") == []
 
 
+def test_a_reload_cannot_change_a_listener_to_or_from_quic(start_broker):
+    broker = start_broker(transports=["tls", "quic"])
+    ports = broker.addresses
+    broker.addresses = ports | {"tls": ports["quic"], "quic": ports["tls"]}
+    broker.reload()
+    broker.wait_log("Only a restart can change the protocol", count=2)
+    broker.addresses = ports
+    broker.connect(transport="tls").ping()
+    assert "TopicAliasMaximum" not in broker.connect(transport="quic").connack_properties
+
+
 def test_a_listener_that_cannot_work_is_refused_with_its_cause(make_broker, start_broker):
     without_plugin, without_certificate = make_broker(plugin=None, **QUIC), make_broker()
     without_certificate.config = f"listener {without_certificate.free_port()} 127.0.0.1\nprotocol quic"

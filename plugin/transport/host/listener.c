@@ -140,11 +140,6 @@ static struct quic_listener *listener_new(struct transport *transport, const str
 static int add_socket(struct transport *transport, struct quic_listener *listener,
                       const struct mosquitto_endpoint *endpoint, int fd)
 {
-    int type = 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) != 0 || type != SOCK_DGRAM) {
-        lanes_log(MOSQ_LOG_ERR, "Only a restart can change the protocol of the listener on port %d.", endpoint->port);
-        return MOSQ_ERR_INVAL;
-    }
     struct listener_socket *own = calloc(1, sizeof *own);
     int copy = own ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     bool adopted = copy >= 0 && quic_socket_adopt(&own->socket, copy);
