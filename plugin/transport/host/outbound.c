@@ -327,7 +327,7 @@ bool outbound_discard(struct channel *channel)
 {
     struct quic_client *client = channel->client;
     forget_acked(channel);
-    bool any = channel->waiting || channel->unacked;
+    bool any = channel->waiting != NULL;
     while (channel->waiting) {
         note_written(channel, channel->waiting, channel->waiting->bytes - channel->waiting->written_bytes);
         complete(channel, channel->waiting);

@@ -59,7 +59,7 @@ void outbound_refill(struct quic_stream *stream);
 void outbound_sent(struct quic_client *client);
 /* Writes what can be written at once and is short, and lets go of the rest. */
 void outbound_close(struct channel *channel);
-/* Returns whether the peer may have missed any of it. */
+/* Returns whether any of it had not been written. */
 bool outbound_discard(struct channel *channel);
 
 /* listener.c */
