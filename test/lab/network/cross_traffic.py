@@ -18,13 +18,15 @@ from lab.settings.scenario import CrossTraffic
 PACKET_BYTES = 1500
 UDP_PAYLOAD = bytes(PACKET_BYTES - 28)
 CHUNK = bytes(65536)
+# On a busy machine it would otherwise start late, or fail to fill the link.
+NICENESS = -10
 
 
 def start(traffic: CrossTraffic, cloud: Host, site: Host) -> Process:
     source, sink = (cloud, site) if traffic.direction == "down" else (site, cloud)
     ends = (source.namespace.path, sink.namespace.path, sink.address)
     command = ("env", f"PYTHONPATH={ROOT / 'test'}", sys.executable, "-m", __name__)
-    return Process(*command, *ends, traffic.flows, traffic.rate_bit_s or 0)
+    return Process(*command, *ends, traffic.flows, traffic.rate_bit_s or 0, niceness=NICENESS)
 
 
 def _socket_in(namespace_path: str, kind: int) -> socket.socket:
