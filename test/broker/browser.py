@@ -6,6 +6,8 @@ import os
 import shutil
 import socket
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +50,21 @@ class Browser:
         self._last_id = 0
         self._session: dict[str, str] = {}
         self.events: list[dict[str, Any]] = []
-        target = self.call("Target.createTarget", url="about:blank")
-        self._session = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Runtime", "Log", "Network"):
-            self.call(f"{domain}.enable")
+
+    @contextmanager
+    def tab(self) -> Iterator[None]:
+        """Commands go to a new tab, which shares no history, cache or login with earlier ones."""
+        context = self.call("Target.createBrowserContext")
+        try:
+            target = self.call("Target.createTarget", url="about:blank", **context)
+            self._session = self.call("Target.attachToTarget", flatten=True, **target)
+            self.events = []
+            for domain in ("Runtime", "Log", "Network"):
+                self.call(f"{domain}.enable")
+            yield
+        finally:
+            self._session = {}
+            self.call("Target.disposeBrowserContext", **context)
 
     def call(self, method: str, **params: object) -> Any:
         self._last_id += 1

@@ -39,10 +39,16 @@ def start_broker(make_broker):
     return start
 
 
-@pytest.fixture
-def browser(tmp_path):
-    with contextlib.closing(Browser(tmp_path / "profile")) as browser:
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    with contextlib.closing(Browser(tmp_path_factory.mktemp("profile"))) as browser:
         yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    with chromium.tab():
+        yield chromium
 
 
 @pytest.hookimpl(wrapper=True)
