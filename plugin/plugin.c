@@ -1,4 +1,6 @@
 /* The plugin's entry points. They only wire. */
+#include <stdlib.h>
+
 #include "aside/host/aside.h"
 #include "bridge/host/bridge.h"
 #include "catchup/host/catchup.h"
@@ -24,21 +26,33 @@ static const struct module *const modules[] = {
     &catchup_module, &late_module,      &status_module,    &control_module, NULL,
 };
 
+/* Several lines may name the plugin: the package's own and the operator's, or one for each listener. Mosquitto shows
+ * them all before it starts the first, which takes the options of all. */
+static struct {
+    struct mosquitto_opt *options;
+    int count;
+    bool taken;
+} gathered;
+
 int mosquitto_plugin_preflight(struct mosquitto_opt *given, int count)
 {
-    struct lanes *lanes = lanes_new(modules, given, count);
+    struct mosquitto_opt *all = reallocarray(gathered.options, (size_t)(gathered.count + count) + 1, sizeof *all);
+    if (!all)
+        return MOSQ_ERR_NOMEM;
+    gathered.options = all;
+    for (int i = 0; i < count; i++)
+        all[gathered.count++] = given[i];
+    struct lanes *lanes = lanes_new(modules, all, gathered.count);
     if (!lanes)
         return MOSQ_ERR_INVAL;
     lanes_free(lanes);
     return MOSQ_ERR_SUCCESS;
 }
 
-/* With per_listener_settings people repeat a plugin line for each listener. */
-static int accept_repeat(int option_count)
+static int accept_repeat(int options_left_out)
 {
-    if (option_count > 0) {
-        lanes_log(MOSQ_LOG_ERR,
-                  "The plugin is loaded twice. Its first line covers every listener: put all options there.");
+    if (options_left_out > 0) {
+        lanes_log(MOSQ_LOG_ERR, "The plugin is loaded twice, from two files. Name the same one in each plugin line.");
         return MOSQ_ERR_INVAL;
     }
     lanes_log(MOSQ_LOG_NOTICE, "The plugin is loaded already, and covers every listener.");
@@ -52,7 +66,16 @@ int mosquitto_plugin_init(mosquitto_plugin_id_t *identifier, void **userdata, st
                                 "Run the patched mosquitto that was built with it.");
         return MOSQ_ERR_NOT_SUPPORTED;
     }
+    if (gathered.taken)
+        return accept_repeat(0);
+    if (gathered.options) {
+        given = gathered.options;
+        count = gathered.count;
+    }
     struct lanes *lanes = lanes_new(modules, given, count);
+    free(gathered.options);
+    gathered.options = NULL;
+    gathered.taken = true;
     if (!lanes)
         return MOSQ_ERR_INVAL;
     lanes->identifier = identifier;

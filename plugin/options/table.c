@@ -120,6 +120,17 @@ static bool same_lines(const struct text_list *one, const struct text_list *othe
     return one->count == other->count;
 }
 
+static const char *line_or_default(const struct option_field *field)
+{
+    return field->given.count ? field->given.items[0] : field->option->fallback;
+}
+
+/* A line that spells out the default, as `mosquitto_ctrl lanes config` prints it, is as good as none. */
+static bool same_value(const struct option_field *one, const struct option_field *other)
+{
+    return one->option->fallback && strcmp(line_or_default(one), line_or_default(other)) == 0;
+}
+
 static void trade_bytes(void *one, void *other, size_t bytes)
 {
     for (unsigned char *left = one, *right = other; bytes-- > 0; left++, right++) {
@@ -132,8 +143,8 @@ static void trade_bytes(void *one, void *other, size_t bytes)
 enum option_change option_trade(struct option_field *field, struct option_field *wanted)
 {
     const struct option *option = field->option;
-    bool same = same_lines(&field->given, &wanted->given);
     bool can = option_reloads(option) && (!option->can_change || option->can_change(field->value, wanted->value));
+    bool same = same_lines(&field->given, &wanted->given) || (!can && same_value(field, wanted));
     field->changed = can && (!same || option->type->reads_files);
     if (field->changed) {
         trade_bytes(field->value, wanted->value, option->type->bytes);

@@ -78,6 +78,14 @@ def test_an_option_that_needs_a_restart_says_so_each_time_and_the_others_apply(m
     assert not (tmp_path / "spool").exists()
 
 
+def test_a_line_that_spells_out_the_default_needs_no_restart(start_broker):
+    broker = start_broker()
+    assert "needs a restart" not in reload(broker, latency_topic="$lanes/latency")
+    broker.restart()
+    assert "needs a restart" not in reload(broker, latency_topic=None)
+    assert "latency_topic needs a restart" in reload(broker, latency_topic="probe")
+
+
 BAD_LINES = {
     "plugin_opt_threshold_s soon": r'"soon" for option threshold_s.*mosquitto.conf:7\.',
     "plugin_opt_colour red": r'Unknown option "colour".*mosquitto.conf:7\.',
@@ -201,6 +209,18 @@ def test_lines_go_to_the_plugin_that_they_follow(make_broker):
     part.unlink()
     reload(broker, "no longer names this plugin")
     assert settings(broker)["max_hold"] == "2s"
+
+
+def test_the_options_of_several_lines_that_name_the_plugin_add_up(make_broker):
+    again = f"global_plugin {PLUGIN}\nplugin_opt_urgent b\nplugin_opt_max_hold "
+    broker = Watched(make_broker(again + "1s", urgent="a")).broker
+    assert (settings(broker)["urgent"], settings(broker)["max_hold"]) == (["a", "b"], "1s")
+    broker.config = again + "2s"
+    assert "and 1 changed" in reload(broker)
+    assert broker.test_config().returncode == 0
+
+    assert "max_hold is set twice" in reload(broker, REFUSED, max_hold="3s")
+    assert broker.test_config().returncode != 0
 
 
 def test_a_command_holds_until_the_line_of_its_option_changes(make_broker):

@@ -162,7 +162,7 @@ static void log_state(struct scribe *scribe)
         lanes_log(MOSQ_LOG_INFO, "Bridges keep their journal in %s/" JOURNAL_FILE ".", scribe->folder);
     } else if (scribe->open_is_news) {
         lanes_log(MOSQ_LOG_INFO, "Bridges have no journal, and lose what waits at a restart. "
-                                 "Set plugin_opt_spool_dir, or persistence true.");
+                                 "Set plugin_opt_spool_dir, or persistence true, and restart.");
     }
     scribe->open_is_news = false;
     const char *error = status ? status->error : NULL;
