@@ -171,6 +171,7 @@ def test_mosquitto_ctrl_has_all_six(scripted, make_broker):
     wait_until(lambda: "up m/secret 3 B" in ctrl("aside"), "the refusal")
     assert ctrl("aside", "up", "m/#").endswith("Not authorized")
     assert ctrl("pause", "up", "m/#").endswith("Bridge up is paused for m/#.")
+    assert ctrl("status").endswith(", paused, 1 set aside")
     assert ctrl("retry", "up").endswith("Retrying 1 message.")
     assert "up 1 11 B" in ctrl("backlog")
     assert json.loads("{" + ctrl("listBacklog", "--bridge", "up", "--json").partition("{")[2])["count"] == 1

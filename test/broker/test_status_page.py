@@ -8,6 +8,7 @@ from broker.bridging import connection
 from broker.browser import CHROMIUM
 from broker.harness import HOLDING, large, relieve, wait_until
 from broker.page import CLIENTS, CUT_TEXT, FAINT_TEXT, HEADLINE, Race, shown_text, wait_text
+from broker.test_quic_bridge import listen, quic_connection
 from broker.watching import AWKWARD_ID, Admin, Watched
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs a browser: chromium-headless-shell")
@@ -155,6 +156,31 @@ def test_the_page_says_what_holds_a_bridge_back_and_what_a_transform_does(make_b
     wait_text(browser, "#verdict", "Bridge up is paused by a command")
     assert "of 200 KB quota" in shown_text(browser, "#bridges")
     assert browser.errors() == []
+
+
+def test_a_backlog_before_a_transform_is_trouble(make_broker, start_broker, browser, tmp_path):
+    (tmp_path / "slow.jq").write_text("last(range(100000))")
+    cloud = start_broker()
+    transform = f"up m out {tmp_path / 'slow.jq'}"
+    watched = Watched(make_broker(connection(cloud.port, "topic m out 1"), transform=transform))
+    browser.open(watched.url)
+    wait_text(browser, HEADLINE, ALL_CLEAR)
+    admin = Admin(watched.broker)
+    for _ in range(1000):
+        admin.client.publish("m", "1")
+    wait_text(browser, "#verdict", "Transforms are behind")
+    admin.data("purgeBacklog", bridge="up")
+    wait_text(browser, HEADLINE, ALL_CLEAR)
+
+
+def test_a_bridge_says_whether_it_is_connected_by_quic(make_broker, browser):
+    cloud = listen(make_broker())
+    by_tcp = connection(cloud.port, "topic m out 1", name="other")
+    browser.open(Watched(make_broker(f"{quic_connection(cloud, cloud.quic_port, 'topic m out 1')}\n{by_tcp}")).url)
+    wait_text(browser, "#bridges", "by QUIC")
+    wait_until(lambda: browser.texts("#bridges .tag") == ["up", "up"], "both bridges")
+    rows = zip(browser.texts("#bridges b"), browser.texts("#bridges tbody tr"), strict=True)
+    assert {name: "by QUIC" in row for name, row in rows} == {"up": True, "other": False}
 
 
 def test_every_one_of_60_bridges_can_be_reached_and_those_down_come_first(make_broker, start_broker, browser):

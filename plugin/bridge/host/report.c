@@ -129,7 +129,9 @@ void report_abandoned(const struct bridge *bridge)
 void report_connected(struct bridge *bridge)
 {
     if (bridge->ordinary) {
-        lanes_log(MOSQ_LOG_INFO, "Bridge %s is an ordinary one: the far end does not speak the bridge protocol.",
+        lanes_log(MOSQ_LOG_INFO,
+                  "Bridge %s is an ordinary one. The bridge protocol needs the plugin at both ends, and "
+                  "bridge_protocol_version mqttv50.",
                   bridge_name(bridge));
     } else {
         lanes_log(MOSQ_LOG_INFO, "Bridge %s speaks version %d of the bridge protocol.", bridge_name(bridge),

@@ -21,6 +21,7 @@ function stateCell(bridge) {
   const tags = [tag(tone, label), bridge.paused && tag("warn", "paused"), isRationed(bridge) && tag("warn", "quota")];
   const notes = [
     bridge.quotaBytes && `${bytes(bridge.quotaUsedBytes)} of ${bytes(bridge.quotaBytes)} quota`,
+    bridge.quic && bridge.state !== "down" && "by QUIC",
     bridge.state === "ordinary" && "ordinary far end",
     plural(bridge.connections, "connection"),
     bridge.journaled ? "journaled" : "no journal",

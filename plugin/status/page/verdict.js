@@ -96,12 +96,16 @@ function bridgesPaused({ bridges }) {
   return paused.length && trouble("warn", text);
 }
 
-function bridgesRationed({ bridges }) {
-  const rationed = bridges.filter(isRationed);
-  const effect = rationed.some((bridge) => bridge.quotaUsedBytes >= bridge.quotaBytes)
-    ? " out of quota: only urgent messages are sent."
-    : " near the quota: large messages and backlogs wait.";
-  return rationed.length && trouble("warn", [bridgeNames(rationed), be(rationed.length), effect]);
+const isOutOfQuota = (bridge) => isRationed(bridge) && bridge.quotaUsedBytes >= bridge.quotaBytes;
+const rationing = (bridges, effect) =>
+  bridges.length && trouble("warn", [bridgeNames(bridges), be(bridges.length), effect]);
+
+const bridgesOutOfQuota = ({ bridges }) =>
+  rationing(bridges.filter(isOutOfQuota), " out of quota: only urgent messages are sent.");
+
+function bridgesNearQuota({ bridges }) {
+  const near = bridges.filter((bridge) => isRationed(bridge) && !isOutOfQuota(bridge));
+  return rationing(near, " near the quota: large messages and backlogs wait.");
 }
 
 // A bridge with little to send may still be stuck.
@@ -113,6 +117,13 @@ function bridgesBehind({ bridges }) {
   const left = Math.max(...behind.map((bridge) => bridge.remainingSeconds));
   const backlog = `${backlogOf(behind)} to send${left >= 1 ? `, which should take ${seconds(left)}` : ""}`;
   return behind.length && trouble("warn", [bridgeNames(behind), be(behind.length), ` behind, with ${backlog}.`]);
+}
+
+// These are in no bridge's backlog yet.
+function transformsBehind({ broker: { transformWaitingMessages: waiting }, transforms }) {
+  const left = (waiting * sum(transforms, "timeSeconds")) / sum(transforms, "inMessages");
+  const text = `Transforms are behind, with ${plural(waiting, "message")} waiting for a program.`;
+  return left >= LATE_SECONDS && trouble("warn", text);
 }
 
 function setAside({ bridges }) {
@@ -161,8 +172,10 @@ const CHECKS = [
   subscribersBehind,
   memoryFull,
   bridgesPaused,
-  bridgesRationed,
+  bridgesOutOfQuota,
+  bridgesNearQuota,
   bridgesBehind,
+  transformsBehind,
   setAside,
   unsent,
   lateLately,

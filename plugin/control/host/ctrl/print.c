@@ -124,6 +124,15 @@ static void print_bridge(const cJSON *bridge)
     if (number(bridge, "progress") < 1)
         printf(", %.0f%% done, time left %s", 100 * number(bridge, "progress"),
                duration(number(bridge, "remainingSeconds")).chars);
+    if (flag(bridge, "paused"))
+        printf(", paused");
+    if (number(bridge, "setAsideMessages") > 0)
+        printf(", %.0f set aside", number(bridge, "setAsideMessages"));
+    if (number(bridge, "quotaBytes") > 0)
+        printf(", %s of %s quota", size(number(bridge, "quotaUsedBytes")).chars,
+               size(number(bridge, "quotaBytes")).chars);
+    if (flag(bridge, "quic"))
+        printf(", by QUIC");
     printf("\n");
 }
 
@@ -144,6 +153,9 @@ void print_status(const cJSON *data)
     printf(LABEL "%.0f paused\n", "Publishers:", number(broker, "publishersPaused"));
     for (const cJSON *bridge = bridges ? bridges->child : NULL; bridge; bridge = bridge->next)
         print_bridge(bridge);
+    if (number(broker, "transformWaitingMessages") > 0)
+        printf(LABEL "backlog %.0f (%s)\n", "Transforms:", number(broker, "transformWaitingMessages"),
+               size(number(broker, "transformWaitingBytes")).chars);
 }
 
 static const char *link_state(const cJSON *subscriber)
