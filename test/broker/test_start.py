@@ -140,6 +140,22 @@ def test_a_failed_start_leaves_stored_data_alone(stopped_with_data, changes):
     assert stored_files(broker) == before
 
 
+def test_a_listener_that_cannot_start_ends_the_broker_cleanly_and_sessions_stay(start_broker):
+    broker = start_broker(persistence="builtin")
+    away = broker.connect("away", clean=False)
+    away.subscribe("t")
+    away.disconnect()
+    broker.connect().publish("t", large())
+    broker.stop()
+
+    broker.config = f"listener {broker.free_port()} 127.0.0.1\ncertfile /no/such/file\nkeyfile /no/such/file"
+    with pytest.raises(StartFailed, match="Unable to load server certificate"):
+        broker.start()
+    broker.config = ""
+    broker.start()
+    assert broker.connect("away", clean=False).receive().payload == large()
+
+
 def test_checking_the_configuration_does_not_disturb_a_running_broker(start_broker):
     broker = start_broker(persistence="builtin", **HOLDING)
     subscriber = congested_subscriber(broker)
