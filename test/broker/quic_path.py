@@ -27,7 +27,7 @@ class Path:
         self._near.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
         self.port = self.tcp.port
         self._source = 1
-        self._mappings: dict[tuple[int, object], socket.socket] = {}
+        self._mappings: dict[tuple[int, tuple[str, int]], socket.socket] = {}
         self._closed = False
         self._thread = threading.Thread(target=self._forward, daemon=True)
         self._thread.start()
@@ -46,7 +46,7 @@ class Path:
             end.close()
         self.tcp.close()
 
-    def _outer_end(self, sender: object) -> socket.socket:
+    def _outer_end(self, sender: tuple[str, int]) -> socket.socket:
         if (self._source, sender) not in self._mappings:
             end = self._mappings[self._source, sender] = socket.socket(type=socket.SOCK_DGRAM)
             end.bind((f"127.0.0.{self._source}", 0))
@@ -61,4 +61,4 @@ class Path:
                 if end is self._near and not self.drops(datagram):
                     self._outer_end(sender).sendto(datagram, self._target)
                 elif end is not self._near and not self.drops_back(datagram):
-                    self._near.sendto(datagram, senders[end])  # type: ignore[arg-type]
+                    self._near.sendto(datagram, senders[end])

@@ -112,7 +112,7 @@ void connection_begins(struct session *session, const mosquitto_property *proper
     carriage_end(&bridge->connection.carriage);
     bridge->connection = (struct connection){
         .agreed = agreed,
-        .carriage = {session, &bridge->sender, &bridge->receiver, &bridge->timer, bridge_name(bridge)},
+        .carriage = {session, &bridge->sender, &bridge->receiver, &bridge->timer, .name = bridge_name(bridge)},
         .version = agreed ? version : 0,
         .number = journal_new_connection(lanes->scribe->journal),
         .began_at_ms = calendar_ms(),
