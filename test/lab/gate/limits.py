@@ -47,10 +47,14 @@ class Figure:
     measure: str = setting("measure", line)
     ratio: float = setting("ratio", _ratio)
     margin: float = setting("margin", units.share)
+    more_is_better: bool = setting("more_is_better", boolean, False)
 
     @property
     def limit(self) -> float:
-        return self.ratio * (1 + self.margin)
+        return self.ratio * (1 - self.margin if self.more_is_better else 1 + self.margin)
+
+    def has_slipped(self, ratio: float) -> bool:
+        return ratio < self.limit if self.more_is_better else ratio > self.limit
 
 
 @dataclass(frozen=True, kw_only=True)

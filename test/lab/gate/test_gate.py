@@ -68,6 +68,12 @@ def test_a_ratio_fails_beyond_its_margin(stock_s, ours_s, failures):
     assert judged(result("stock", stock_s), result("lanes", ours_s)).failures == failures
 
 
+@pytest.mark.parametrize(("ours_s", "failures"), [(1.49, ["slipped"]), (1.51, []), (30, [])])
+def test_where_more_is_better_a_ratio_fails_below_its_margin(ours_s, failures):
+    figure = replace(FIGURE, more_is_better=True)
+    assert judged(result("stock", 10), result("lanes", ours_s), figure=figure).failures == failures
+
+
 @pytest.mark.parametrize("fault", ["lost", "doubled", "reordered", "damaged", "unsent", "refused"])
 def test_a_fault_of_ours_in_any_repeat_fails_a_fast_figure(fault):
     stock, sound = result("stock", 10, **{fault: 1}), result("lanes", 1)

@@ -41,7 +41,7 @@ def judge(figure: Figure, comparison: Comparison) -> Verdict:
     failures = [f"{written(count)} {name}" for name, count in counts.items() if count]
     if ratio is None:
         failures.append("not measured")
-    elif ratio > figure.limit:
+    elif figure.has_slipped(ratio):
         failures.append("slipped")
 
     title = f"{figure.trial}: {figure.measure} ({ours.unit})".removesuffix(" ()")
