@@ -229,6 +229,11 @@ int gather__write(struct mosquitto *context)
 
 BROKER_EXPORT bool mosquitto_client_pad(struct mosquitto *client, uint16_t len)
 {
+#if defined(WITH_WEBSOCKETS) && WITH_WEBSOCKETS == WS_IS_LWS
+	if(client->wsi){
+		return false; /* libwebsockets has made the handshake, without the padding callback. */
+	}
+#endif
 #ifdef WITH_TLS
 	if(client->ssl && client->listener && SSL_version(client->ssl) >= TLS1_3_VERSION && len <= client->out_record_longest){
 		SSL_set_record_padding_callback_arg(client->ssl, (void *)(uintptr_t)len); /* NOLINT(performance-no-int-to-ptr) */

@@ -71,10 +71,11 @@ def test_many_unanswered_handshakes_bring_retries_and_a_real_client_still_gets_i
     client = broker.connect(transport="quic")
     client.subscribe("$SYS/broker/lanes/quic/#", 0)
     figures = {}
-    while figures.get("connections") != 1 or figures.get("handshakes/retried", 0) < 6 or "memory/bytes" not in figures:
+    wanted = {"connections": 1, "handshakes/retried": 6, "memory/bytes": 1}
+    while any(figures.get(name, 0) < least for name, least in wanted.items()):
         message = client.receive()
         figures[message.topic.removeprefix("$SYS/broker/lanes/quic/")] = int(message.payload)
-    assert figures["memory/bytes"] > 0
+    assert figures["connections"] == 1
 
 
 def test_noise_is_never_answered_with_more_than_itself(start_broker):

@@ -61,6 +61,13 @@ static uint64_t release(void *changes, const char *clientid)
     return ++*(int *)changes;
 }
 
+static const char *on_bridges(void *context, const struct bridge_command *command, struct json *json)
+{
+    (void)context;
+    (void)json;
+    return *command->bridge ? "Bridge not found." : "It has no name.";
+}
+
 static void check(const char *request, size_t bytes)
 {
     int changes = 0;
@@ -89,14 +96,8 @@ static const char *const words[] = {
     ("\"" CLIENT "\""),      ",\"settings\":",      "{\"policy\":",       ",\"settings\":{\"policy\":null}",
     ",\"correlationData\":", ",\"sort\":",          ",\"sort\":\"rate\"", ",\"count\":",
     ",\"offset\":",          ",\"search\":",        ",\"site\":",         "},{\"command\":",
+    "\"listBacklog\"",       "\"pauseBridge\"",     ",\"bridge\":",       ",\"topic\":",
 };
-
-static const char *on_bridges(void *context, const struct bridge_command *command, struct json *json)
-{
-    (void)context;
-    (void)json;
-    return *command->bridge ? "Bridge not found." : "It has no name.";
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

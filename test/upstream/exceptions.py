@@ -27,7 +27,10 @@ EXPECT_A_FAULT = {
 
 # These must fail with the plugin, which also proves that it is loaded.
 CANNOT_HOLD_WITH_PLUGIN = {
+    "06-bridge-br2b-disconnect-qos2": "it expects stock's packet ids, and no resend to a far end that lost the session",
     "15-persist-bridge-queue": "it looks for a bridge's backlog in SQLite's tables, and the journal has it",
     "15-persist-client-will": "it expects a resend after a restart to lack the DUP flag, which MQTT requires",
     "17-control-list-plugins": "it compares the whole list of loaded plugins",
+    "23-security-acl-file-reload": "it expects a bad file at a reload to end the broker",
+    "23-security-password-file-reload": "it expects a bad file at a reload to end the broker",
 }

@@ -61,6 +61,7 @@ int acks_due(void *context, uint8_t command, uint16_t packet_id, uint8_t reason_
 void acks_forget(struct session *publisher)
 {
     if (publisher->memory->gate_prev) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds it
         DL_DELETE2(publisher->lanes->memory->gates, publisher->memory, gate_prev, gate_next);
         publisher->memory->gate_prev = NULL;
         publisher->memory->gated_pubrecs = 0;
