@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@
 #define LEAST_RESERVE_PART 16
 /* The spool has three, and the journal, the cursors and the status page one each. */
 #define PLUGIN_THREADS 6
+#define ADDRESS_PIECES 256
 /* The spool's index may take this part of RLIMIT_DATA. */
 #define INDEX_PART 16
 
@@ -46,10 +48,22 @@ static uint64_t left_of(int resource, uint64_t taken_bytes)
 {
     struct rlimit limit;
     uint64_t bytes = getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : UINT64_MAX;
-    /* A 32-bit process may have more RAM than addresses. Its 2, 3 or 4 GB of those end with the stack. */
-    if (sizeof(void *) == 4 && resource == RLIMIT_AS)
-        bytes = least(bytes, (uintptr_t)&limit);
     return bytes == UINT64_MAX ? bytes : bytes - least(taken_bytes, bytes);
+}
+
+/* A 32-bit process may have more RAM than addresses. How many of those it has, only the kernel knows. */
+static uint64_t free_address_bytes(void)
+{
+    if (sizeof(void *) > 4)
+        return UINT64_MAX;
+    void *pieces[ADDRESS_PIECES];
+    size_t piece_bytes = UINT32_MAX / ADDRESS_PIECES + 1, count = 0;
+    while (count < ADDRESS_PIECES &&
+           (pieces[count] = mmap(NULL, piece_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED)
+        count++;
+    for (size_t i = 0; i < count; i++)
+        munmap(pieces[i], piece_bytes);
+    return (uint64_t)count * piece_bytes;
 }
 
 static size_t thread_stack_bytes(void)
@@ -78,7 +92,9 @@ struct mapping_limits own_mapping_limits(void)
     for (size_t i = 0; i < sizeof mapped_bytes / sizeof *mapped_bytes; i++)
         mapped_bytes[i] = strtoull(rest, &rest, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t stack_bytes = (uint64_t)PLUGIN_THREADS * thread_stack_bytes();
-    return (struct mapping_limits){left_of(RLIMIT_AS, mapped_bytes[0] + stack_bytes),
+    uint64_t free_bytes = free_address_bytes();
+    free_bytes -= free_bytes == UINT64_MAX ? 0 : least(stack_bytes, free_bytes);
+    return (struct mapping_limits){least(left_of(RLIMIT_AS, mapped_bytes[0] + stack_bytes), free_bytes),
                                    left_of(RLIMIT_DATA, mapped_bytes[5] + stack_bytes)};
 }
 
