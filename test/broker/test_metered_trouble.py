@@ -46,7 +46,8 @@ def test_what_was_in_flight_is_not_resent_past_the_quota(start_broker, lines):
         link.allow(float("inf"))
         assert topics_through_an_alarm(publisher, subscriber) == []
         reload(edge, bridge_quota="up 1GB/month")
-        assert subscriber.receive().payload == large(1, 200 * KB)
+        # An alarm whose ack the cut took comes twice.
+        assert subscriber.receive_through("m/image")[-1].payload == large(1, 200 * KB)
         assert topics_through_an_alarm(publisher, subscriber) == []
 
 

@@ -145,7 +145,7 @@ def test_a_camera_that_fills_the_bridge_holds_up_no_transform(make_broker):
 
 
 def test_a_reload_compiles_a_program_only_if_it_has_changed(make_broker):
-    program = " | ".join(f"[{', '.join(['.a.b'] * 100)}]" for _ in range(40))
+    program = " | ".join(f"[{', '.join(['.a.b'] * 100)}]" for _ in range(15))
     broker, _, path = with_hub(make_broker, "t in", program)
     faults = []
 

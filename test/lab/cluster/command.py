@@ -28,6 +28,7 @@ MESSAGES_PER_TICK = 10
 # Below `maxconn` in haproxy.cfg.
 CLIENTS_PER_PROXY = 8000
 VICTIM = "b"
+LONGEST_MOVE_S = 60
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,9 @@ def main(argv: list[str]) -> None:
         trial.load(TICK_S)
         trial.fronts[VICTIM].kill()
         trial.load(arguments.seconds)
+        for _ in range(LONGEST_MOVE_S):
+            if not all(member.is_served for member in trial.subscribers):
+                trial.load(1)
         moved, longest_absence_s = len(trial.crowd.absences_s), max(trial.crowd.absences_s, default=0)
         trial.machines.start_front(VICTIM)
         trial.load(arguments.seconds)
