@@ -61,6 +61,9 @@ class Race:
             runner.subscribe(runner.id)
             runner.disconnect()
         self._publisher = broker.connect("publisher")
+        # Or the publisher, whose figures never change, could be listed among them.
+        for number in range(self.COUNT):
+            self._publisher.publish(f"runner-{number:02}", b"x")
         self._stop = threading.Event()
         self.laggard = ""  # It still gets messages, but empty ones
 
